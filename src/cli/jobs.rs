@@ -1,0 +1,12 @@
+//! `ypi jobs`.
+
+use std::process::ExitCode;
+
+use crate::fault::Fault;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<ExitCode, Fault> {
+    Err(Fault::new("ypi jobs is not built yet"))
+}

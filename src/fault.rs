@@ -1,0 +1,54 @@
+//! The one shape in which errors reach people and models.
+//!
+//! Each operation has its own error enum, whose `Display` says what went wrong and whose `source`
+//! says why. [`Explain`] adds the fix, and [`Fault`] puts the three together for tools and
+//! commands alike.
+
+use std::error::Error;
+use std::fmt;
+
+/// An error that may know how the user can mend it.
+pub trait Explain: Error {
+    /// A full sentence that says what to do.
+    fn fix(&self) -> Option<String> {
+        None
+    }
+}
+
+impl Explain for std::io::Error {}
+impl Explain for serde_json::Error {}
+
+/// What went wrong and why, then the fix.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    cause: String,
+    fix: Option<String>,
+}
+
+impl Fault {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: None }
+    }
+
+    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+}
+
+impl<E: Explain> From<E> for Fault {
+    fn from(error: E) -> Self {
+        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        let cause = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        Self { cause, fix: error.fix() }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fix {
+            Some(fix) => write!(out, "{}. {fix}", self.cause.trim_end().trim_end_matches('.')),
+            None => out.write_str(&self.cause),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Where the product keeps its files: `<Pi agent dir>/recursive/`, private to the user.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The product's directory. Nothing is created until something is written.
+#[derive(Debug, Clone)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn new(agent_dir: &Path) -> Self {
+        Self(agent_dir.join("recursive"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The private subdirectory `name`, created if it is missing.
+    pub fn dir(&self, name: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let dir = self.0.join(name);
+        create_private_dir(&dir)?;
+        Ok(dir)
+    }
+}
+
+/// Pi's agent directory, found as Pi finds it.
+pub fn agent_dir() -> PathBuf {
+    match std::env::var("PI_CODING_AGENT_DIR") {
+        Ok(dir) if !dir.is_empty() => expand_tilde(&dir),
+        _ => expand_tilde("~/.pi/agent"),
+    }
+}
+
+/// Replaces a leading `~` with the user's home directory.
+pub fn expand_tilde(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
+/// Creates `dir` and its missing parents so that only the user can enter them.
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir)
+}
+
+/// Creates or empties a file that only the user can read.
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(path)
+}

@@ -1,0 +1,1 @@
+//! Reduces shell output.

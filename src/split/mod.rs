@@ -1,0 +1,1 @@
+//! Splits large inputs into pieces.

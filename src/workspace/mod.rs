@@ -1,0 +1,1 @@
+//! Isolated workspaces on jj and git.
