@@ -1,0 +1,339 @@
+//! Walks tree-sitter's Bash tree and collects a [`Line`].
+//!
+//! The [`Place`] of a statement is what the groups around it impose. Its [`Tail`] is what was
+//! written after it: the grammar hangs the redirect of `a && b > f` on the whole list, while the
+//! shell gives it to `b` alone.
+
+use std::ops::ControlFlow;
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser};
+
+use super::word::{is_name_char, typed};
+use super::wrappers::{Launched, launched, program_index};
+use super::{Command, Line, Output, Redirect, RedirectKind, Word};
+
+/// Deeper nesting counts as a syntax error, which keeps the stack small.
+const MAX_DEPTH: usize = 100;
+/// What a script within a script adds to the depth.
+const SCRIPT_DEPTH: usize = 10;
+/// The parser reports progress every hundred steps. Error recovery can take very many.
+const MAX_PROGRESS_REPORTS: usize = 20_000;
+
+pub fn parse(line: &str) -> Line {
+    let mut parsed = Line::default();
+    Walk { source: line, line: &mut parsed, subshells: &mut 0 }.script(&Place::default());
+    parsed
+}
+
+#[derive(Clone, Default)]
+struct Place {
+    stdout: Output,
+    redirects: Vec<Redirect>,
+    subshells: Vec<usize>,
+    depth: usize,
+}
+
+#[derive(Default)]
+struct Tail<'tree> {
+    piped: bool,
+    redirects: Vec<Redirect>,
+    /// Arguments written after a redirect.
+    words: Vec<Node<'tree>>,
+}
+
+struct Walk<'a> {
+    source: &'a str,
+    line: &'a mut Line,
+    subshells: &'a mut usize,
+}
+
+impl Walk<'_> {
+    fn script(&mut self, place: &Place) {
+        let mut parser = Parser::new();
+        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar matches the library");
+        let mut reports = 0;
+        let mut progress = |_: &ParseState| {
+            reports += 1;
+            if reports > MAX_PROGRESS_REPORTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let options = ParseOptions::new().progress_callback(&mut progress);
+        let bytes = self.source.as_bytes();
+        let mut read = |at: usize, _| bytes.get(at..).unwrap_or_default();
+        let tree = parser.parse_with_options(&mut read, None, Some(options));
+        self.line.has_errors |= tree.as_ref().is_none_or(|tree| tree.root_node().has_error());
+        if let Some(tree) = tree {
+            self.visit(tree.root_node(), place, Tail::default());
+        }
+    }
+
+    fn nested(&mut self, source: &str, place: &Place) {
+        let place = Place { depth: place.depth + SCRIPT_DEPTH, ..place.clone() };
+        Walk { source, line: self.line, subshells: self.subshells }.script(&place);
+    }
+
+    fn subshell(&mut self, mut place: Place) -> Place {
+        *self.subshells += 1;
+        place.subshells.push(*self.subshells);
+        place
+    }
+
+    fn substitution(&mut self, place: &Place) -> Place {
+        self.subshell(Place { stdout: Output::Substitution, redirects: Vec::new(), ..place.clone() })
+    }
+
+    fn enter(&mut self, place: &Place, tail: &Tail) -> Place {
+        let mut place = place.clone();
+        if tail.piped {
+            place = self.subshell(Place { stdout: Output::Pipe, ..place });
+        }
+        place.stdout = tail.redirects.iter().rev().find_map(Redirect::output).unwrap_or(place.stdout);
+        place.redirects.extend_from_slice(&tail.redirects);
+        place
+    }
+
+    fn visit<'tree>(&mut self, node: Node<'tree>, place: &Place, tail: Tail<'tree>) {
+        if place.depth > MAX_DEPTH {
+            self.line.has_errors = true;
+            return;
+        }
+        let place = &Place { depth: place.depth + 1, ..place.clone() };
+        self.note(node);
+        match node.kind() {
+            "list" | "pipeline" | "negated_command" => self.sequence(node, place, tail),
+            "command" | "declaration_command" | "unset_command" | "redirected_statement" => {
+                self.statement(node, place, tail);
+            }
+            "file_redirect" => {
+                let mut tail = Tail::default();
+                self.redirect(node, place, &mut tail);
+                self.emit(Vec::new(), place, &tail);
+            }
+            "command_substitution" if typed(node, self.source).starts_with('`') => {
+                self.backticks(typed(node, self.source), place);
+            }
+            "word" | "regex" | "extglob_pattern" | "string_content" => {
+                self.unparsed(typed(node, self.source), place);
+            }
+            kind => {
+                let mut inner = self.enter(place, &tail);
+                match kind {
+                    "command_substitution" | "process_substitution" => inner = self.substitution(&inner),
+                    "subshell" => inner = self.subshell(inner),
+                    _ => {}
+                }
+                let before = self.line.commands.len();
+                for child in node.named_children(&mut node.walk()) {
+                    self.visit(child, &inner, Tail::default());
+                }
+                let added = &self.line.commands[before..];
+                if !tail.redirects.iter().all(|own| added.iter().any(|any| any.redirects.contains(own))) {
+                    self.emit(Vec::new(), place, &tail);
+                }
+            }
+        }
+    }
+
+    /// Records what a node does besides running commands.
+    fn note(&mut self, node: Node) {
+        let text = typed(node, self.source);
+        let computed = match node.kind() {
+            "arithmetic_expansion" | "c_style_for_statement" | "function_definition" | "subscript" => true,
+            "test_command" => true,
+            "compound_statement" => text.starts_with("(("),
+            "expansion" => !text.chars().all(|char| is_name_char(char) || "${}#%*./".contains(char)),
+            _ => false,
+        };
+        if computed && self.line.computed.is_none() {
+            self.line.computed = Some(text.to_owned());
+        }
+        let variable = match node.kind() {
+            "variable_assignment" => node.child_by_field_name("name"),
+            "for_statement" => node.child_by_field_name("variable"),
+            _ => None,
+        };
+        if let Some(name) = variable.map(|name| typed(name, self.source)) {
+            let nodes: Vec<_> = node.children_by_field_name("value", &mut node.walk()).collect();
+            let mut values = Word::list(&nodes, self.source);
+            values.resize(values.len().max(1), Word::default());
+            self.line.variables.extend(values.into_iter().map(|value| (name.to_owned(), value)));
+        }
+    }
+
+    fn sequence<'tree>(&mut self, node: Node<'tree>, place: &Place, tail: Tail<'tree>) {
+        // A long `a && b && …` nests to the left; unrolling it keeps the depth low.
+        let mut parts = Vec::new();
+        let mut rest = Some(node);
+        while let Some(next) = rest.take() {
+            let mut children: Vec<_> = next.named_children(&mut next.walk()).collect();
+            children.retain(|child| child.kind() != "comment");
+            if children.first().is_some_and(|first| first.kind() == node.kind()) {
+                rest = Some(children.remove(0));
+            }
+            parts.extend(children.into_iter().rev());
+        }
+        let Some((&last, others)) = parts.split_first() else { return };
+        for &part in others.iter().rev() {
+            self.visit(part, place, Tail { piped: node.kind() == "pipeline", ..Tail::default() });
+        }
+        self.visit(last, place, tail);
+    }
+
+    fn statement<'tree>(&mut self, node: Node<'tree>, place: &Place, outer: Tail<'tree>) {
+        let (mut tail, mut body, mut following) = (Tail::default(), None, Vec::new());
+        for child in node.children(&mut node.walk()) {
+            match child.kind() {
+                "comment" => {}
+                kind if kind.ends_with("_redirect") => {
+                    following.extend(self.redirect(child, place, &mut tail))
+                }
+                kind if kind == "subshell" || node.kind() == "redirected_statement" => body = Some(child),
+                _ => {
+                    self.substitutions(child, place);
+                    tail.words.push(child);
+                }
+            }
+        }
+        tail.piped |= outer.piped;
+        tail.redirects.extend(outer.redirects);
+        tail.words.extend(outer.words);
+        match body {
+            Some(body) => self.visit(body, place, tail),
+            None => self.emit(Word::list(&tail.words, self.source), place, &tail),
+        }
+        for statement in following {
+            self.visit(statement, place, Tail::default());
+        }
+    }
+
+    /// Collects the commands inside a word.
+    fn substitutions(&mut self, word: Node, place: &Place) {
+        let value = word.child_by_field_name("value").filter(|_| word.kind() == "variable_assignment");
+        self.visit(value.unwrap_or(word), place, Tail::default());
+    }
+
+    /// Adds a redirect to `tail`. Returns the statements that follow a here-document's marker on
+    /// its line, which the grammar puts inside the redirect.
+    fn redirect<'tree>(
+        &mut self,
+        node: Node<'tree>,
+        place: &Place,
+        tail: &mut Tail<'tree>,
+    ) -> Vec<Node<'tree>> {
+        let (mut operator, mut descriptor, mut target, mut quoted) = ("", None, None, false);
+        let (mut words, mut following) = (Vec::new(), Vec::new());
+        for child in node.children(&mut node.walk()) {
+            let text = typed(child, self.source);
+            match child.kind() {
+                "file_descriptor" => descriptor = text.parse().ok(),
+                _ if operator.is_empty() => operator = text,
+                "heredoc_start" => quoted = text.contains(['\'', '"', '\\']),
+                "heredoc_body" => {
+                    if !quoted {
+                        self.unparsed(text, place);
+                    }
+                    target =
+                        Some(Word { dynamic: !quoted && text.contains(['$', '`']), ..Word::literal(text) });
+                }
+                "heredoc_end" | "comment" | "&&" | "||" | "\n" => {}
+                "file_redirect" | "herestring_redirect" => drop(self.redirect(child, place, tail)),
+                kind if kind == "pipeline" || node.child_by_field_name("right") == Some(child) => {
+                    tail.piped |= text.starts_with('|');
+                    following.push(child);
+                }
+                _ => {
+                    self.substitutions(child, place);
+                    words.push(child);
+                }
+            }
+        }
+        if !matches!(operator, "<<" | "<<-" | ">&-" | "<&-") && !words.is_empty() {
+            target = Some(Word::of(words.remove(0), self.source));
+        }
+        let target = target.unwrap_or_default();
+        let names_descriptor = target.text.chars().all(|char| char.is_ascii_digit() || char == '-');
+        let kind = match operator {
+            "<" => RedirectKind::Read,
+            "<<" | "<<-" | "<<<" => RedirectKind::Text,
+            ">&" | "<&" | ">&-" | "<&-" if names_descriptor => RedirectKind::Duplicate,
+            _ => RedirectKind::Write,
+        };
+        tail.redirects.push(Redirect { kind, descriptor, target });
+        tail.words.extend(words);
+        following
+    }
+
+    /// Finds substitutions in text where the grammar misses some: here-documents and patterns.
+    fn unparsed(&mut self, text: &str, place: &Place) {
+        let mut rest = text;
+        while let Some(at) = rest.find(['\\', '`', '$']) {
+            rest = &rest[at..];
+            let mut length =
+                rest.chars().take(if rest.starts_with('\\') { 2 } else { 1 }).map(char::len_utf8).sum();
+            if let Some((open, close)) = [("`", '`'), ("$(", ')'), ("${", '}'), ("$[", ']')]
+                .into_iter()
+                .find(|(open, _)| rest.starts_with(open))
+            {
+                let Some(end) = closing(rest, open, close) else {
+                    self.line.has_errors = true;
+                    return;
+                };
+                length = end + 1;
+                if open == "`" {
+                    self.backticks(&rest[..length], place);
+                } else {
+                    // As the subject of a `case`, the expansion is parsed without being a command.
+                    self.nested(&format!("case {} in *) ;; esac", &rest[..length]), place);
+                }
+            }
+            rest = &rest[length..];
+        }
+    }
+
+    /// The shell removes one level of escapes before it reads what is between backticks. The grammar
+    /// does not, and takes two neighbouring pairs for one.
+    fn backticks(&mut self, text: &str, place: &Place) {
+        let end = closing(text, "`", '`').unwrap_or(text.len());
+        let inner = self.substitution(place);
+        self.nested(&text[1..end].replace("\\`", "`").replace("\\$", "$").replace("\\\\", "\\"), &inner);
+        self.unparsed(text.get(end + 1..).unwrap_or_default(), &inner);
+    }
+
+    fn emit(&mut self, mut prefix: Vec<Word>, place: &Place, tail: &Tail) {
+        let place = self.enter(place, tail);
+        let words = prefix.split_off(program_index(&prefix));
+        let program = words.first().map(Word::base_name).unwrap_or_default().to_owned();
+        let Place { stdout, redirects, subshells, depth } = place.clone();
+        let command = Command { program, words, prefix, redirects, stdout, subshells };
+        let started = launched(&command);
+        let mut inner = if command.program == "eval" { place } else { self.subshell(place) };
+        inner.redirects.retain(|redirect| redirect.kind != RedirectKind::Text);
+        inner.depth += 1;
+        self.line.commands.push(command);
+        for started in started {
+            match started {
+                _ if depth > MAX_DEPTH => self.line.has_errors = true,
+                Launched::Script(script) => self.nested(&script, &inner),
+                Launched::Words(words) if words.is_empty() => {}
+                Launched::Words(words) => self.emit(words, &inner, &Tail::default()),
+            }
+        }
+    }
+}
+
+/// The index of the `close` that matches the `open` with which `text` begins.
+fn closing(text: &str, open: &str, close: char) -> Option<usize> {
+    let (mut depth, mut quote) = (1, None);
+    let mut chars = text.char_indices().skip(open.len());
+    while let Some((at, char)) = chars.next() {
+        match char {
+            '\\' if quote != Some('\'') => drop(chars.next()),
+            _ if quote.is_some() => quote = quote.filter(|&quote| quote != char),
+            '\'' | '"' if close != '`' => quote = Some(char),
+            _ if char == close && depth == 1 => return Some(at),
+            _ if char == close => depth -= 1,
+            _ if char != '$' && open.ends_with(char) => depth += 1,
+            _ => {}
+        }
+    }
+    None
+}
