@@ -1,6 +1,10 @@
 //! Parsing shell lines, and the three checks that build on it.
 
-use pi_recursive::shell::{self, Output, RedirectKind};
+use std::path::Path;
+
+use pi_recursive::fault::Fault;
+use pi_recursive::shell::{self, Confinement, Output, RedirectKind, Refusal, Rules, Verdict};
+use proptest::prelude::*;
 
 fn commands(line: &str) -> Vec<String> {
     let parsed = shell::parse(line);
@@ -27,6 +31,7 @@ fn finds_every_command_however_it_is_nested() {
         ("time (a); command -v b", &["a", "command -v b"]),
         ("a 'b c' \"d\\\"\" e\\ f g\\\nh $'i\\t' # no", &["a b c d\" e f gh i\t"]),
         ("a > f b 2>&1 c", &["a b c"]),
+        ("a 1\n\\b 2", &["a 1", "b 2"]),
         ("a ${x#$(b)}", &["b", "a ${x#$(b)}"]),
         ("a `b` `c`", &["b", "c", "a `b` `c`"]),
     ] {
@@ -74,4 +79,187 @@ fn broken_and_bottomless_lines_are_errors_but_long_ones_are_not() {
         assert!(shell::parse(line).has_errors, "{line}");
     }
     assert_eq!(commands(&["a"; 2000].join(" && ")).len(), 2000);
+}
+
+/// The cases of a table, which has ` ¦ ` or a line end between them.
+fn cases(table: &str) -> impl Iterator<Item = &str> {
+    table.split(['¦', '\n']).map(str::trim).filter(|case| !case.is_empty())
+}
+
+fn denying(pattern: &str) -> Rules {
+    Rules::new(&[pattern.to_owned()], &[]).unwrap()
+}
+
+#[test]
+fn patterns_match_a_command_however_it_is_typed() {
+    for (pattern, denied, allowed) in [
+        (
+            "git push",
+            r#"git push ¦ git -C x push origin ¦ /usr/bin/git "push" ¦ a && sudo git push | b ¦ echo $(git push)
+               sh -c 'git push' ¦ X=1 git -c a=b --no-pager push ¦ time { git push; } ¦ env -S 'git push'"#,
+            r#"git stash push ¦ git --no-pager stash push ¦ echo git push ¦ git commit -m push ¦ git pushy
+               git -C "$d" log ¦ "$venv/bin/python" x ¦ $PYTHON -m pytest ¦ x=$y git log"#,
+        ),
+        (
+            "rm -rf *",
+            "rm -rf x ¦ rm -fr x ¦ rm x -R -f ¦ rm --recursive --force x ¦ ls | xargs rm -rfv",
+            "rm -r x ¦ rm x ¦ rm -- -rf",
+        ),
+        (
+            "git push * --force",
+            "git push --force ¦ git push origin main --force ¦ git push -uf origin",
+            "git push ¦ git push --force-with-lease",
+        ),
+        ("rm -r ~", "rm -rf a $HOME/ ¦ rm -r \"${HOME}\"", "rm -r ~/x"),
+        ("sudo", "sudo ls ¦ nohup sudo -u me ls ¦ sudo -i", "ls sudo"),
+        ("sudo rm", "sudo -u me /bin/rm x", "rm x ¦ sudo ls rm"),
+        ("cat *.env", "cat a ./b/.env", "cat env"),
+        ("curl * | sh", "curl -s x | sudo sh", "curl x ¦ sh x"),
+        ("kubectl delete:*", "kubectl -n prod delete pod", "kubectl get delete"),
+        ("cargo publish", "cargo +nightly publish", "cargo test publish"),
+        ("find -delete", "find . -delete", "find . -depth -ls -type f"),
+        ("HUSKY=0 git commit", "HUSKY=0 git commit -m x", "git commit"),
+        ("*", "ls", "# nothing"),
+    ] {
+        let rules = denying(pattern);
+        for line in cases(denied) {
+            assert!(matches!(rules.judge(line), Verdict::Deny { .. }), "{pattern}: {line}");
+        }
+        for line in cases(allowed) {
+            assert_eq!(rules.judge(line), Verdict::Allow, "{pattern}: {line}");
+        }
+    }
+}
+
+#[test]
+fn deny_beats_ask_and_doubt_asks() {
+    let rules = Rules::new(&["git push".to_owned()], &["npm publish".to_owned()]).unwrap();
+    let (pattern, command) = ("git push".to_owned(), "git push origin".to_owned());
+    assert_eq!(rules.judge("npm publish; git push origin"), Verdict::Deny { pattern, command });
+    assert!(matches!(rules.judge("echo 'a; git push"), Verdict::Deny { .. }));
+    for line in cases("npm publish ¦ git $action ¦ $git push ¦ eval \"$line\" ¦ echo 'a") {
+        assert!(matches!(rules.judge(line), Verdict::Ask { .. }), "{line}");
+    }
+    assert_eq!(Rules::default().judge("echo 'a"), Verdict::Allow);
+}
+
+#[test]
+fn a_bad_pattern_names_its_setting() {
+    for pattern in ["", "git 'push", "Bash(git push:*)", "cat > x"] {
+        let error = Rules::new(&[], &[pattern.to_owned()]).unwrap_err();
+        assert!(error.to_string().contains("setting `ask`"), "{error}");
+    }
+}
+
+fn isolated(line: &str, checkout: &Path, workspace: &Path) -> Result<(), Refusal> {
+    shell::check_isolated(line, &Confinement { checkout, workspace, cwd: &workspace.join("src") })
+}
+
+fn in_app(line: &str) -> Result<(), Refusal> {
+    isolated(line, Path::new("/srv/app"), Path::new("/srv/pool/1"))
+}
+
+#[test]
+fn an_isolated_child_cannot_name_the_checkout() {
+    let refused = r#"cd /srv/app ¦ echo x > /srv/app/f ¦ cat /srv//pool/../app/f ¦ ls ../../../app ¦ cc -I/srv/app
+        cd /srv && rm app/f ¦ d=/srv/app; ls $d ¦ make --directory=/srv/app ¦ env -C /srv/app ls
+        python -c "open('/srv/app/f')" ¦ PATH=$PATH:/srv/app/bin x ¦ ls $PWD/../../../app ¦ export D=/srv/app"#;
+    for line in cases(refused).chain(["python <<E\nopen('/srv/app/f')\nE"]) {
+        assert!(matches!(in_app(line), Err(Refusal::Checkout { .. })), "{line}");
+    }
+    let allowed = r#"ls /srv/app2 /srv/app.bak '/srv/app copy' /x/srv/app ¦ cat ../f /srv/pool/1/f
+        (cd /srv); ls app ¦ cd a/b && ls ../../../app ¦ cd /srv; cd -; ls app ¦ curl http://host/srv/app"#;
+    for line in cases(allowed) {
+        assert_eq!(in_app(line), Ok(()), "{line}");
+    }
+    let fault = Fault::from(in_app("cat /srv/app/docs/a.md").unwrap_err()).to_string();
+    assert!(fault.ends_with("Use the relative path `../docs/a.md` instead."), "{fault}");
+    assert_eq!(in_app("echo 'a; git gc"), Err(Refusal::Unparsed));
+    assert!(in_app("echo 'a; rm /srv/app/f").is_err());
+}
+
+#[test]
+fn the_checkout_may_be_the_home_directory() {
+    let home = std::env::home_dir().unwrap();
+    let check = |line| isolated(line, &home, &home.join(".pi/agent/recursive/pool/1"));
+    for line in cases(r#"cat ~/.zshrc ¦ ls "$HOME" ¦ ls ${HOME}/x ¦ cd ¦ ls ../../../../../.."#) {
+        assert!(matches!(check(line), Err(Refusal::Checkout { .. })), "{line}");
+    }
+    for line in cases("ls . .. ¦ cat ~/.pi/agent/recursive/outputs/1 ¦ git diff HEAD~1 ¦ ls $HOMEBREW") {
+        assert_eq!(check(line), Ok(()), "{line}");
+    }
+}
+
+#[test]
+fn an_isolated_child_cannot_change_what_is_shared() {
+    let refused = "git stash ¦ git stash pop ¦ git stash -m list ¦ git -C . push ¦ git pull ¦ git branch x
+        git branch -D x ¦ git branch -f main ¦ git tag v1 ¦ git tag -a v1 -m x ¦ git checkout main ¦ git checkout -
+        git checkout -b x ¦ git switch main ¦ git switch -c x ¦ git config user.name x ¦ git config --unset a.b
+        git worktree prune ¦ git gc ¦ git update-ref a b ¦ git remote add a b ¦ git reflog expire --all
+        git rebase a b ¦ make && bash -c 'git stash' ¦ jj undo ¦ jj op restore x ¦ jj bookmark set main
+        jj git push ¦ jj workspace forget ¦ jj edit main ¦ jj abandon xyz ¦ jj squash --into default@
+        jj describe -r main -m x ¦ jj rebase -d main ¦ jj new main ¦ jj --color never config set --repo a b";
+    for line in cases(refused) {
+        assert!(matches!(in_app(line), Err(Refusal::Shared { .. })), "{line}");
+    }
+    let allowed = "git add -A && git commit -m 'git push' ¦ git diff main ¦ git log --all ¦ git restore f
+        git stash list ¦ git branch -avv ¦ git branch --contains x ¦ git tag -l 'v*' ¦ git checkout -- f
+        git checkout main -- f ¦ git checkout HEAD~1 ¦ git switch --detach main ¦ git config user.name
+        git remote -v ¦ git reset --hard ¦ git rebase -i HEAD~2 ¦ git worktree list ¦ jj new -m main
+        jj commit -m x f ¦ jj describe @- -m x ¦ jj diff -r main ¦ jj log -r 'all()' ¦ jj squash ¦ jj st
+        jj restore --from main f ¦ jj bookmark list ¦ jj op log ¦ jj";
+    let scratch = format!("cd '{}/try' && git init && git switch -c x", std::env::temp_dir().display());
+    for line in cases(allowed).chain([scratch.as_str()]) {
+        assert_eq!(in_app(line), Ok(()), "{line}");
+    }
+}
+
+#[test]
+fn a_read_only_child_reads() {
+    let allowed = r#"git log --oneline -5 | head ¦ cd src && git --no-pager -C .. diff HEAD~1 --stat -- *.rs
+        git show HEAD@{1}:f 2>/dev/null ¦ git blame -L1,9 f 2>&1 ¦ git branch -a ¦ git diff --text
+        jj log -r '::@' -n 3 ¦ jj diff -s ¦ jj file show -r @- f ¦ wc -l "$CONTEXT" $RLM_PROMPT_FILE *.md
+        sed -n 1,9p "$CONTEXT" ¦ sed -n '/^a/,$p;3q' f ¦ sed -E 's/[a-z]+/x/g' ¦ rg -n --pretty x src/*.rs
+        cut -d, -f1 < "$CONTEXT" | sort -t, -k1,1nr | uniq -c ¦ find . -name '*.rs' ¦ printf '%s\n' "$x"
+        for f in *.md; do echo "$f: $(wc -l < "$f")"; git log -1 -- "$f"; done ¦ timeout 5 jq .a f"#;
+    for line in cases(allowed) {
+        assert_eq!(shell::check_read_only(line, false), Ok(()), "{line}");
+    }
+    let recursive = r#"head "$CONTEXT" | rlm_query "Sum up""#;
+    assert_eq!(shell::check_read_only(recursive, true), Ok(()));
+    assert!(shell::check_read_only(recursive, false).is_err());
+}
+
+#[test]
+fn a_read_only_child_does_nothing_else() {
+    let refused = r#"rm f ¦ ./cat f ¦ echo x > f ¦ > f ¦ echo x >& f ¦ { ls; } >> f ¦ cat <> f ¦ ls | tee f
+        echo $(touch f) ¦ cat <(touch f) ¦ echo "${x:-`touch f`}" ¦ X=1 ls ¦ PATH=.; ls ¦ export X=1 ¦ sudo ls
+        for PATH in .; do ls; done ¦ ls() { cat; } ¦ echo $((x)) ¦ echo ${x@P} ¦ $x ¦ sh -c ls ¦ ls | xargs cat
+        git commit ¦ git -c a=b log ¦ git log --output=f ¦ git diff --outp f ¦ git grep -nO x ¦ git log $x
+        git log "$x" ¦ git diff * ¦ git log {--output=f,} ¦ git grep -e -- "$x" ¦ git branch x ¦ git stash
+        git config a.b c ¦ git reflog "e$x" ¦ jj new ¦ jj log --config a=b ¦ jj diff --tool x ¦ jj util exec x
+        sort -no f ¦ sort --out=f ¦ uniq a b ¦ uniq a* ¦ rg --pre x y ¦ find . -delete ¦ find -- . $x
+        sed -i 1d f ¦ sed -n '1w f' ¦ sed 's/a/b/e' ¦ sed 's/[/]/;s/w f/y/' ¦ sed "s/a/$x/" ¦ awk 1
+        printf -v PATH . ¦ time -o f ls ¦ echo 'a"#;
+    for line in cases(refused).chain([
+        "cat <<E\n`touch f`\nE",
+        "cat <<E >f\nE",
+        "git log --out\\\nput=f",
+        "ls\\\n#;rm f",
+    ]) {
+        assert!(shell::check_read_only(line, true).is_err(), "{line}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_denied_command_is_found_before_any_text(
+        rest in r#"(git |jj |sed |cd |eval |sh -c |<<E|\nE\n|\$\(|\$\{|[ -/:-@\[-`{-~aé\n]){0,30}"#
+    ) {
+        let line = format!("git push\n{rest}");
+        prop_assert_ne!(denying("git push").judge(&line), Verdict::Allow);
+        prop_assert!(in_app(&line).is_err() && shell::check_read_only(&line, true).is_err());
+    }
 }

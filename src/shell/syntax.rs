@@ -4,10 +4,9 @@
 //! written after it: the grammar hangs the redirect of `a && b > f` on the whole list, while the
 //! shell gives it to `b` alone.
 
-use std::ops::ControlFlow;
+use tree_sitter::Node;
 
-use tree_sitter::{Node, ParseOptions, ParseState, Parser};
-
+use super::grammar::{self, closing};
 use super::word::{is_name_char, typed};
 use super::wrappers::{Launched, launched, program_index};
 use super::{Command, Line, Output, Redirect, RedirectKind, Word};
@@ -16,8 +15,6 @@ use super::{Command, Line, Output, Redirect, RedirectKind, Word};
 const MAX_DEPTH: usize = 100;
 /// What a script within a script adds to the depth.
 const SCRIPT_DEPTH: usize = 10;
-/// The parser reports progress every hundred steps. Error recovery can take very many.
-const MAX_PROGRESS_REPORTS: usize = 20_000;
 
 pub fn parse(line: &str) -> Line {
     let mut parsed = Line::default();
@@ -49,21 +46,13 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn script(&mut self, place: &Place) {
-        let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar matches the library");
-        let mut reports = 0;
-        let mut progress = |_: &ParseState| {
-            reports += 1;
-            if reports > MAX_PROGRESS_REPORTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let Some((source, tree)) = grammar::tree(self.source) else {
+            self.line.has_errors = true;
+            return;
         };
-        let options = ParseOptions::new().progress_callback(&mut progress);
-        let bytes = self.source.as_bytes();
-        let mut read = |at: usize, _| bytes.get(at..).unwrap_or_default();
-        let tree = parser.parse_with_options(&mut read, None, Some(options));
-        self.line.has_errors |= tree.as_ref().is_none_or(|tree| tree.root_node().has_error());
-        if let Some(tree) = tree {
-            self.visit(tree.root_node(), place, Tail::default());
-        }
+        self.line.has_errors |= tree.root_node().has_error();
+        let mut walk = Walk { source: &source, line: self.line, subshells: self.subshells };
+        walk.visit(tree.root_node(), place, Tail::default());
     }
 
     fn nested(&mut self, source: &str, place: &Place) {
@@ -136,9 +125,10 @@ impl Walk<'_> {
     /// Records what a node does besides running commands.
     fn note(&mut self, node: Node) {
         let text = typed(node, self.source);
+        self.line.has_errors |= grammar::hides_code(node, self.source);
         let computed = match node.kind() {
             "arithmetic_expansion" | "c_style_for_statement" | "function_definition" | "subscript" => true,
-            "test_command" => true,
+            "test_command" | "array" => true,
             "compound_statement" => text.starts_with("(("),
             "expansion" => !text.chars().all(|char| is_name_char(char) || "${}#%*./".contains(char)),
             _ => false,
@@ -165,7 +155,7 @@ impl Walk<'_> {
         let mut rest = Some(node);
         while let Some(next) = rest.take() {
             let mut children: Vec<_> = next.named_children(&mut next.walk()).collect();
-            children.retain(|child| child.kind() != "comment");
+            children.extract_if(.., |child| child.kind() == "comment").for_each(|comment| self.note(comment));
             if children.first().is_some_and(|first| first.kind() == node.kind()) {
                 rest = Some(children.remove(0));
             }
@@ -182,7 +172,7 @@ impl Walk<'_> {
         let (mut tail, mut body, mut following) = (Tail::default(), None, Vec::new());
         for child in node.children(&mut node.walk()) {
             match child.kind() {
-                "comment" => {}
+                "comment" => self.note(child),
                 kind if kind.ends_with("_redirect") => {
                     following.extend(self.redirect(child, place, &mut tail))
                 }
@@ -198,7 +188,10 @@ impl Walk<'_> {
         tail.words.extend(outer.words);
         match body {
             Some(body) => self.visit(body, place, tail),
-            None => self.emit(Word::list(&tail.words, self.source), place, &tail),
+            None => {
+                self.line.has_errors |= grammar::skipped_text(&tail.words, self.source);
+                self.emit(Word::list(&tail.words, self.source), place, &tail);
+            }
         }
         for statement in following {
             self.visit(statement, place, Tail::default());
@@ -223,6 +216,7 @@ impl Walk<'_> {
         let (mut words, mut following) = (Vec::new(), Vec::new());
         for child in node.children(&mut node.walk()) {
             let text = typed(child, self.source);
+            self.line.has_errors |= grammar::hides_code(child, self.source);
             match child.kind() {
                 "file_descriptor" => descriptor = text.parse().ok(),
                 _ if operator.is_empty() => operator = text,
@@ -318,22 +312,4 @@ impl Walk<'_> {
             }
         }
     }
-}
-
-/// The index of the `close` that matches the `open` with which `text` begins.
-fn closing(text: &str, open: &str, close: char) -> Option<usize> {
-    let (mut depth, mut quote) = (1, None);
-    let mut chars = text.char_indices().skip(open.len());
-    while let Some((at, char)) = chars.next() {
-        match char {
-            '\\' if quote != Some('\'') => drop(chars.next()),
-            _ if quote.is_some() => quote = quote.filter(|&quote| quote != char),
-            '\'' | '"' if close != '`' => quote = Some(char),
-            _ if char == close && depth == 1 => return Some(at),
-            _ if char == close => depth -= 1,
-            _ if char != '$' && open.ends_with(char) => depth += 1,
-            _ => {}
-        }
-    }
-    None
 }

@@ -3,6 +3,7 @@
 //! A wrapper such as `sudo` only changes how its command runs, so [`program_index`] looks past it.
 //! A launcher such as `xargs` is a command in its own right, and [`launched`] gives what it starts.
 
+use super::arguments::{Arguments, among};
 use super::word::is_name_char;
 use super::{Command, RedirectKind, Word};
 
@@ -21,28 +22,9 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("timeout gtimeout", "-k --kill-after -s --signal", 1),
 ];
 
-pub(super) const SHELLS: &str = "bash sh zsh dash ksh ash";
-
-/// Whether `word` is in a list separated by spaces.
-pub(super) fn among(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|entry| entry == word)
-}
-
-/// The index of the first word that is neither an option nor the value of one of `valued`.
-pub(super) fn first_operand(args: &[Word], valued: &str) -> usize {
-    let mut at = 0;
-    while let Some(option) = args.get(at).map(|word| word.text.as_str()).filter(|text| text.starts_with('-'))
-    {
-        if option == "--" {
-            return at + 1;
-        }
-        // In a cluster such as `-Eu`, the first letter that takes a value ends the options.
-        let takes_value = |(_, letter): &(usize, char)| among(valued, &format!("-{letter}"));
-        let ends_valued = !option.starts_with("--")
-            && option.char_indices().find(takes_value).is_some_and(|(index, _)| index + 1 == option.len());
-        at += 1 + usize::from(ends_valued || among(valued, option));
-    }
-    at.min(args.len())
+/// Whether the word before a program is a wrapper or an assignment, rather than an option of one.
+pub(super) fn wraps(word: &Word) -> bool {
+    is_assignment(&word.text) || WRAPPERS.iter().any(|(names, ..)| among(names, word.base_name()))
 }
 
 /// Where the real program stands, after assignments and wrappers.
@@ -58,12 +40,12 @@ pub(super) fn program_index(words: &[Word]) -> usize {
         let Some((_, valued, operands)) = WRAPPERS.iter().find(|(names, ..)| among(names, name)) else {
             break;
         };
-        let options = &args[..first_operand(args, valued)];
-        let has = |list| options.iter().any(|option| among(list, &option.text));
-        if (name == "command" && has("-v -V")) || (name == "env" && has("-S --split-string")) {
+        let (options, rest) = Arguments::leading(args, valued);
+        if (name == "command" && options.has("-v -V")) || (name == "env" && options.has("-S --split-string"))
+        {
             break;
         }
-        at += 1 + options.len() + operands;
+        at = words.len() - rest.len() + operands;
     }
     program
 }
@@ -83,14 +65,15 @@ pub(super) fn launched(command: &Command) -> Vec<Launched> {
     let script = |words: &[Word]| {
         vec![Launched::Script(words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" "))]
     };
+    let operands = |valued| Arguments::leading(args, valued).1;
     match command.program.as_str() {
         "eval" => script(args),
-        "env" => script(&args[first_operand(args, "-u --unset -C --chdir")..]),
-        "watch" => script(&args[first_operand(args, "-n --interval")..]),
-        "trap" => script(args[first_operand(args, "")..].get(..1).unwrap_or_default()),
+        "env" => script(operands("-u --unset -C --chdir")),
+        "watch" => script(operands("-n --interval")),
+        "trap" => script(operands("").get(..1).unwrap_or_default()),
         "xargs" => {
             let valued = "-a -d -E -I -J -L -n -P -s --arg-file --delimiter --max-args --max-procs";
-            vec![Launched::Words(args[first_operand(args, valued)..].to_vec())]
+            vec![Launched::Words(operands(valued).to_vec())]
         }
         "find" => args
             .split(|word| among("; +", &word.text))
@@ -99,9 +82,9 @@ pub(super) fn launched(command: &Command) -> Vec<Launched> {
                 Some(Launched::Words(part[action + 1..].to_vec()))
             })
             .collect(),
-        shell if among(SHELLS, shell) => {
-            let (options, operands) = args.split_at(first_operand(args, "-o -O --rcfile --init-file"));
-            if options.iter().any(|word| !word.text.starts_with("--") && word.text.contains('c')) {
+        shell if among("bash sh zsh dash ksh ash", shell) => {
+            let (options, operands) = Arguments::leading(args, "-o -O --rcfile --init-file");
+            if options.has("-c") {
                 return script(operands.get(..1).unwrap_or_default());
             }
             let input = command.redirects.iter().filter(|redirect| redirect.kind == RedirectKind::Text);
