@@ -1,0 +1,155 @@
+//! Holds the chosen lines and writes them out with a count in each gap.
+//!
+//! An [`Excerpt`] stays small however many lines are chosen. When they do not all fit in a tool
+//! result, their [`Rank`] decides.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::pi_text::{MAX_BYTES, MAX_LINES};
+use super::similar::{History, NewValues};
+use crate::text::plural;
+
+/// The memory at which the excerpt is cut down to what a result can hold.
+const HELD_BYTES: usize = 1 << 20;
+/// The longest count, `[... 18446744073709551615 lines]` and its line end.
+const COUNT_BYTES: usize = 33;
+/// Lines left for the last count, Pi's status and the path.
+const FOOTER_LINES: usize = 5;
+/// The opening lines say what was run.
+const OPENING_LINES: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Plain,
+    Notable,
+    Error,
+    /// An error unlike those before it.
+    NewError,
+    Ending,
+}
+
+pub struct Line {
+    pub index: u64,
+    pub text: String,
+    pub rank: Rank,
+    /// It is shown only if these values turn out to be unusual.
+    pub new_values: Option<NewValues>,
+    /// It is shown only if no equal line was.
+    pub repeat: bool,
+}
+
+impl Line {
+    pub fn new(index: u64, text: &str, rank: Rank) -> Self {
+        Self { index, text: text.to_owned(), rank, new_values: None, repeat: false }
+    }
+
+    /// Lower is better. Early errors tend to cause the later ones; of plain lines, the latest matter.
+    fn order(&self) -> (Reverse<Rank>, u64) {
+        let from_end = matches!(self.rank, Rank::Plain | Rank::Ending) && self.index >= OPENING_LINES;
+        (Reverse(self.rank), if from_end { u64::MAX - self.index } else { self.index })
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>() + self.text.len()
+    }
+}
+
+#[derive(Default)]
+pub struct Excerpt {
+    lines: Vec<Line>,
+    memory: usize,
+}
+
+impl Excerpt {
+    pub fn add(&mut self, line: Line, history: &History) {
+        self.memory += line.memory();
+        self.lines.push(line);
+        if self.memory > HELD_BYTES {
+            self.settle(history);
+            // Merging alone is enough for any output that fits in a result.
+            if self.lines.iter().map(Line::memory).sum::<usize>() > HELD_BYTES / 2 {
+                self.fit(2 * MAX_BYTES);
+            }
+            self.memory = self.lines.iter().map(Line::memory).sum();
+        }
+    }
+
+    /// `total` is the number of lines in the output.
+    pub fn render(mut self, total: u64, max_bytes: Option<usize>, history: &History) -> String {
+        self.settle(history);
+        let mut shown = HashSet::new();
+        if self.lines.iter().any(|line| line.repeat) {
+            self.lines.retain(|line| shown.insert(line.text.trim().to_owned()) || !line.repeat);
+        }
+        if let Some(max_bytes) = max_bytes {
+            self.fit(max_bytes);
+        }
+        let (mut text, mut next) = (String::new(), 0);
+        let count = |text: &mut String, lines: u64| {
+            if lines > 0 {
+                text.extend(["[... ", &plural(lines as usize, "line"), "]\n"]);
+            }
+        };
+        for mut block in self.lines.chunk_by(|above, below| above.index + 1 == below.index) {
+            // Blank lines beside a gap join it.
+            let is_blank = |line: &Line| line.text.trim_ascii().is_empty();
+            while let [first, rest @ ..] = block
+                && is_blank(first)
+                && first.index > next
+            {
+                block = rest;
+            }
+            while let [rest @ .., last] = block
+                && is_blank(last)
+                && last.index + 1 < total
+            {
+                block = rest;
+            }
+            for line in block {
+                count(&mut text, line.index - next);
+                text.extend([&line.text, "\n"]);
+                next = line.index + 1;
+            }
+        }
+        count(&mut text, total - next);
+        text
+    }
+
+    /// Puts the lines in order, each once at its best rank, without those whose values proved usual.
+    fn settle(&mut self, history: &History) {
+        self.lines.retain(|line| line.new_values.is_none_or(|new| history.stands_out(new)));
+        self.lines.sort_by_key(|line| line.index);
+        self.lines.dedup_by(|later, first| {
+            let same = later.index == first.index;
+            if same {
+                first.rank = first.rank.max(later.rank);
+                first.new_values = first.new_values.and(later.new_values);
+                first.repeat &= later.repeat;
+            }
+            same
+        });
+    }
+
+    /// Keeps the best lines that fit, with their counts, in `max_bytes` and Pi's limit on lines.
+    fn fit(&mut self, max_bytes: usize) {
+        let mut best_first: Vec<_> = (0..self.lines.len()).collect();
+        best_first.sort_by_key(|&at| self.lines[at].order());
+        let mut taken = vec![false; self.lines.len()];
+        let (mut bytes, mut lines) = (COUNT_BYTES, FOOTER_LINES);
+        for at in best_first {
+            let line = &self.lines[at];
+            let joins = |other: usize| {
+                taken.get(other) == Some(&true) && self.lines[other].index.abs_diff(line.index) == 1
+            };
+            let counts = usize::from(!joins(at.wrapping_sub(1)) && !joins(at + 1));
+            let size = line.text.len() + 1 + counts * COUNT_BYTES;
+            // One huge line must not crowd out many that say more.
+            if size <= max_bytes / 2 && bytes + size <= max_bytes && lines + counts < MAX_LINES {
+                (bytes, lines, taken[at]) = (bytes + size, lines + 1 + counts, true);
+            }
+        }
+        let mut taken = taken.into_iter();
+        self.lines.retain(|_| taken.next() == Some(true));
+    }
+}
