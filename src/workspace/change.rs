@@ -1,0 +1,182 @@
+//! A [`Change`] is what one child did: a commit under `refs/rlm/`, a patch and a record. These stay
+//! until it is applied or discarded.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::At;
+use super::git::{Commit, Oid};
+use super::install::Ending;
+use super::{Error, Pool, Result, records};
+use crate::ids::{ChangeId, ChildId, RunId};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Change {
+    /// A jj change id, or the start of a git commit id.
+    pub id: ChangeId,
+    /// Relative to the top of the checkout. A renamed file is here under both names.
+    pub files: Vec<String>,
+    pub patch_file: PathBuf,
+    pub applied: bool,
+    pub run: RunId,
+    pub child: ChildId,
+    pub description: String,
+    /// When it was captured, in RFC 3339.
+    pub created: String,
+    /// What the user should know about it, in full sentences.
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    pub(super) stored: Stored,
+}
+
+/// The part of a change's record that only the pool reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub base: Commit,
+    pub result: Commit,
+    pub jj_commit: Option<Oid>,
+    pub lease: String,
+    /// How the child ended the lines of each text file, which git may have converted.
+    pub endings: BTreeMap<String, Ending>,
+    /// The ids it had before its child was resumed.
+    pub replaces: Vec<ChangeId>,
+}
+
+#[derive(Deserialize)]
+struct Shown {
+    id: ChangeId,
+    files: Vec<String>,
+    run: RunId,
+    child: ChildId,
+    description: String,
+    created: String,
+    notes: Vec<String>,
+}
+
+impl Pool {
+    /// Every change of this checkout, oldest first.
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        self.notice_squashed();
+        self.recorded()
+    }
+
+    /// The change that `name` means: its id, an id it had, its child's id, or the start of its id.
+    pub fn change(&self, name: &str) -> Result<Change> {
+        if name.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && let Some(change) = self.load(name, false)?.or(self.load(name, true)?)
+        {
+            return Ok(change);
+        }
+        let mut found = self.recorded()?;
+        found.retain(|change| {
+            (!name.is_empty() && change.id.as_str().starts_with(name))
+                || change.child.as_str() == name
+                || change.stored.replaces.iter().any(|id| id.as_str() == name)
+        });
+        if found.len() > 1 {
+            let ids = found.iter().map(|change| change.id.to_string()).collect();
+            return Err(Error::Ambiguous { name: name.into(), ids });
+        }
+        found.pop().ok_or_else(|| Error::NoChange(name.into()))
+    }
+
+    /// The change as a patch for `git apply`. The `patch_file` has the exact bytes.
+    pub fn diff(&self, id: &ChangeId) -> Result<String> {
+        let patch = self.change(id.as_str())?.patch_file;
+        crate::text::read(&patch).at(&patch)
+    }
+
+    /// Deletes an unapplied change for good.
+    pub fn discard(&self, id: &ChangeId) -> Result<Change> {
+        let _only_one = self.lock("apply")?;
+        let change = self.unapplied(id)?;
+        records::remove(&self.record_of(change.id.as_str(), false))?;
+        self.unpublish(&change);
+        records::remove(&change.patch_file).map(|()| change)
+    }
+
+    pub(super) fn unapplied(&self, id: &ChangeId) -> Result<Change> {
+        let change = self.change(id.as_str())?;
+        if change.applied { Err(Error::Applied { id: change.id, patch_file: change.patch_file }) } else { Ok(change) }
+    }
+
+    pub(super) fn save(&self, change: &Change) -> Result<()> {
+        records::write(&self.record_of(change.id.as_str(), false), &(change, &change.stored))
+    }
+
+    pub(super) fn mark_applied(&self, change: Change) -> Result<Change> {
+        let [from, to] = [false, true].map(|applied| self.record_of(change.id.as_str(), applied));
+        fs::rename(&from, &to).at(&from)?;
+        self.unpublish(&change);
+        Ok(Change { applied: true, ..change })
+    }
+
+    pub(super) fn recorded(&self) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for (dir, applied) in [("changes", false), ("applied", true)] {
+            for path in records::list(&self.path(dir))? {
+                if let Some(id) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".json")) {
+                    changes.extend(self.load(id, applied)?);
+                }
+            }
+        }
+        changes.sort_by(|one, other| one.created.cmp(&other.created));
+        Ok(changes)
+    }
+
+    fn record_of(&self, id: &str, applied: bool) -> PathBuf {
+        self.path(format!("{}/{id}.json", if applied { "applied" } else { "changes" }))
+    }
+
+    fn load(&self, id: &str, applied: bool) -> Result<Option<Change>> {
+        let record = records::read::<(Shown, Stored)>(&self.record_of(id, applied))?;
+        Ok(record.map(|(Shown { id, files, run, child, description, created, notes }, stored)| {
+            let patch_file = self.path(format!("patches/{id}.patch"));
+            Change { id, files, patch_file, applied, run, child, description, created, notes, stored }
+        }))
+    }
+
+    /// Takes a change out of the repository. Failing to leaves only clutter.
+    fn unpublish(&self, change: &Change) {
+        let unpublish = || {
+            self.git()?.call(&["update-ref", "-d", &format!("refs/rlm/{}", change.id)]).run()?;
+            let Some(commit) = &change.stored.jj_commit else { return Ok(()) };
+            let _only_writer = self.lock("jj")?;
+            self.jj().abandon(commit)
+        };
+        if let Err(error) = unpublish() {
+            tracing::warn!(%error, change = %change.id, "the change stays in the repository");
+        }
+    }
+
+    /// Marks as applied the changes that have left `jj log` and whose edits are in the user's files.
+    fn notice_squashed(&self) {
+        let notice = || -> Result<()> {
+            let mut gone = self.recorded()?;
+            gone.retain(|change| !change.applied && change.stored.jj_commit.is_some());
+            if gone.is_empty() {
+                return Ok(());
+            }
+            let visible = self.jj().changes()?;
+            gone.retain(|change| !change.stored.jj_commit.as_ref().is_some_and(|it| visible.contains(it)));
+            if gone.is_empty() {
+                return Ok(());
+            }
+            let _only_one = self.lock("apply")?;
+            let files = self.scan_checkout()?;
+            for change in gone {
+                let merge = self.git()?.merge(&change.stored.base, &files, &change.stored.result)?;
+                if merge.clean().is_ok_and(|merged| merged == files) {
+                    self.mark_applied(change)?;
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = notice() {
+            tracing::debug!(%error, "jj cannot say which changes were squashed");
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The jj back end: makes a slot a jj workspace, and mirrors its change as a jj change.
+//!
+//! A child works on top of its own parentless copy of the snapshot, so nothing that the user
+//! amends or rebases reaches it. Idle workspaces all rest on one empty commit.
+//!
+//! jj reads every file's metadata whenever it looks at a working copy, and that is most of its
+//! cost. So commits are built from [`Known`] ones with `--ignore-working-copy`, and jj looks only
+//! where the files are new to it. That is sound because jj calls a workspace stale only when its
+//! commit's tree differs from the one last seen there, and each sequence ends on that tree.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::git::{ABSENT, Oid, SUBMODULE};
+use super::program::Call;
+use super::slot::Slot;
+use super::{Error, Pool, Result, records};
+
+const BASE: &str = "rlm: the files that a child started from";
+const IDLE: &str = "rlm: idle workspaces";
+
+const OPTIONS: [&str; 8] = [
+    "--no-pager",
+    "--color=never",
+    "--config=ui.log-word-wrap=false",
+    "--config=signing.behavior=drop",
+    "--config=templates.commit_trailers=''",
+    "--config=snapshot.auto-update-stale=false",
+    "--config=git.colocate=false",
+    "--quiet",
+];
+
+/// For the product's own workspaces and commits only.
+const PRIVATE_OPTIONS: [&str; 4] = [
+    "--ignore-immutable",
+    "--config=snapshot.max-new-file-size=0",
+    "--config=fsmonitor.backend=none",
+    "--config=working-copy.eol-conversion=none",
+];
+
+/// Keeps a list of paths within every system's limit for a command line.
+const PATHS_PER_CALL: usize = 100;
+
+/// A jj commit, visible or not, made from the files of a git tree.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Known {
+    pub tree: Oid,
+    pub commit: Oid,
+}
+
+/// A workspace's current commit.
+#[derive(Clone)]
+pub struct Current {
+    pub commit: Oid,
+    pub change: String,
+    /// Its parent, if that is the only one and is a child's starting point.
+    base: Option<Oid>,
+    description: String,
+}
+
+pub struct Jj<'a>(&'a Pool);
+
+impl Pool {
+    pub(super) fn jj(&self) -> Jj<'_> {
+        Jj(self)
+    }
+}
+
+impl Jj<'_> {
+    /// A command as the user would run it in `dir`.
+    pub fn call(&self, dir: &Path, args: &[&str]) -> Call {
+        Call::new(self.0.repo(), "jj", dir, &OPTIONS.map(String::from), args)
+    }
+
+    /// A command that reads and writes no working file.
+    pub fn blind(&self, dir: &Path, args: &[&str]) -> Call {
+        self.call(dir, args).arg("--ignore-working-copy").arg("--ignore-immutable")
+    }
+
+    /// A command that first records all of the slot's files, except the `provided` ones.
+    pub fn seeing(&self, slot: &Slot, provided: &[PathBuf], args: &[&str]) -> Call {
+        let except = provided.iter().take(PATHS_PER_CALL).map(|path| format!(" ~ {}", fileset(path)));
+        let tracked = serde_json::Value::from(format!("all(){}", except.collect::<String>()));
+        let call = PRIVATE_OPTIONS.iter().fold(self.call(&slot.root, args), Call::arg);
+        call.arg(format!("--config=snapshot.auto-track={tracked}"))
+    }
+
+    /// The commits of `revset`, as the user's workspace resolves it.
+    pub fn commits(&self, revset: &str) -> Result<Vec<Oid>> {
+        let args = ["log", "--no-graph", "-r", revset, "-T", r#"self.commit_id() ++ "\n""#];
+        Ok(self.blind(self.0.repo().root(), &args).text()?.lines().map(|id| Oid(id.into())).collect())
+    }
+
+    pub fn commit_of(&self, revset: &str) -> Result<Oid> {
+        self.commits(revset)?.pop().ok_or_else(|| Error::NoTarget(revset.into()))
+    }
+
+    /// The children's changes that `jj log` shows.
+    pub fn changes(&self) -> Result<Vec<Oid>> {
+        self.commits(&format!("{}+", marked(BASE)))
+    }
+
+    pub fn add_workspace(&self, slot: &Slot) -> Result<()> {
+        let _only_writer = self.0.lock("jj")?;
+        let args = ["workspace", "add", "--name", &slot.name, "--sparse-patterns=full", "-r", "root()"];
+        // Without the flag jj would record the user's files. With it, jj makes the empty workspace
+        // that is wanted here and then reports that it cannot fill it.
+        let added = self.blind(self.0.repo().root(), &args).arg(&slot.root).run();
+        if slot.root.join(".jj/working_copy/checkout").exists() { Ok(()) } else { added.map(drop) }
+    }
+
+    pub fn forget_workspace(&self, slot: &Slot, retire: bool) -> Result<()> {
+        let _only_writer = self.0.lock("jj")?;
+        let commit = self.commit_of(&format!("{}@", quoted(&slot.name)))?;
+        self.blind(self.0.repo().root(), &["workspace", "forget", &slot.name]).run()?;
+        if retire { self.abandon(&commit) } else { Ok(()) }
+    }
+
+    /// Starts a change in a slot whose files are the tree `base`. Returns a commit of those files.
+    pub fn begin(&self, slot: &Slot, base: &Oid, message: &str, seen: Option<Known>) -> Result<Known> {
+        let _only_writer = self.0.lock("jj")?;
+        let latest_file = self.0.path("scan/jj.json");
+        let latest = records::read::<Known>(&latest_file).ok().flatten();
+        if let Some(seen) = &seen
+            && let Some(known) = [Some(seen), latest.as_ref()].into_iter().flatten().find(|it| it.tree == *base)
+        {
+            let stacked = self.stack(slot, &known.commit, &seen.commit, message);
+            return stacked.map(|()| known.clone()).inspect_err(|_| drop(records::remove(&latest_file)));
+        }
+        self.start(slot, "root()", BASE, seen.as_ref().map(|seen| &seen.commit))?;
+        let known = Known { commit: self.record(slot, base, &[])?.commit, tree: base.clone() };
+        self.start(slot, "@", message, None)?;
+        records::write(&latest_file, &known).map(|()| known)
+    }
+
+    /// Has jj record the slot's files, which are the tree `files`.
+    pub fn record(&self, slot: &Slot, files: &Oid, provided: &[PathBuf]) -> Result<Current> {
+        let current = self.current(|args| self.seeing(slot, provided, args))?;
+        let mut missed = self.0.git()?.deltas(&current.commit, files)?;
+        missed.retain(|delta| delta.old_mode == ABSENT && delta.mode != SUBMODULE);
+        if missed.is_empty() {
+            return Ok(current);
+        }
+        for some in missed.chunks(PATHS_PER_CALL) {
+            let track = self.seeing(slot, provided, &["file", "track", "--include-ignored"]);
+            some.iter().map(|delta| fileset(&delta.path)).fold(track, Call::arg).run()?;
+        }
+        self.current(|args| self.blind(&slot.root, args))
+    }
+
+    /// Makes the slot's recorded files one described change on a copy of `base`, whatever commits
+    /// the child made on the way.
+    pub fn flatten(&self, slot: &Slot, current: Current, base: &Known, message: &str) -> Result<Current> {
+        if let Some(parent) = &current.base
+            && current.description == message.trim_end()
+            && self.0.git()?.deltas(parent, &base.commit)?.is_empty()
+        {
+            return Ok(current);
+        }
+        self.stack(slot, &base.commit, &current.commit, message)?;
+        self.abandon(&current.commit)?;
+        self.current(|args| self.blind(&slot.root, args))
+    }
+
+    /// Moves the slot off its change.
+    pub fn park(&self, slot: &Slot) -> Result<()> {
+        let shared = format!("latest({} & empty())", marked(IDLE));
+        let joined = self.blind(&slot.root, &["edit", &shared]).run();
+        joined.map(drop).or_else(|_| self.start(slot, "root()", IDLE, None))
+    }
+
+    /// Abandons `commit` and the product's commits below it, except what the user has built on,
+    /// is editing or has bookmarked.
+    pub fn abandon(&self, commit: &Oid) -> Result<()> {
+        let ours = format!("(({} | {}):: & ::{commit})", marked(BASE), marked(IDLE));
+        self.abandon_unused(&ours)
+    }
+
+    pub fn abandon_unused(&self, revset: &str) -> Result<()> {
+        let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
+        let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
+        self.blind(self.0.repo().root(), &["abandon", &unused]).run().map(drop)
+    }
+
+    /// Puts the slot on a new change with the files of `top`, over a new copy of `base`.
+    fn stack(&self, slot: &Slot, base: &Oid, top: &Oid, message: &str) -> Result<()> {
+        self.start(slot, "root()", BASE, Some(base))?;
+        self.start(slot, "@", message, Some(top).filter(|top| *top != base))
+    }
+
+    fn start(&self, slot: &Slot, parent: &str, message: &str, files: Option<&Oid>) -> Result<()> {
+        self.blind(&slot.root, &["new", parent, &format!("--message={message}")]).run()?;
+        let restore = |from: &Oid| self.blind(&slot.root, &["restore", "--from", from.as_str()]).run();
+        files.map(restore).transpose().map(drop)
+    }
+
+    fn current(&self, call: impl FnOnce(&[&str]) -> Call) -> Result<Current> {
+        let template = format!(
+            r#"self.commit_id() ++ "\n" ++ self.change_id().short(12) ++ "\n"
+            ++ self.parents().map(|p| if(p.description().starts_with("{BASE}"), p.commit_id(), "-")).join(" ")
+            ++ "\n" ++ self.description()"#
+        );
+        let text = call(&["log", "--no-graph", "-r", "@", "-T", &template]).text()?;
+        let mut lines = text.splitn(4, '\n').map(String::from);
+        let mut next = || lines.next().unwrap_or_default();
+        let (commit, change, parents) = (Oid(next()), next(), next());
+        let base = (!parents.contains([' ', '-'])).then_some(Oid(parents));
+        Ok(Current { commit, change, base, description: next() })
+    }
+}
+
+fn marked(description: &str) -> String {
+    format!("(root()+ & description(substring:{}))", quoted(description))
+}
+
+fn fileset(path: &Path) -> String {
+    format!("root:{}", quoted(&path.to_string_lossy()))
+}
+
+/// `text` as a string of jj's revset and fileset languages.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}

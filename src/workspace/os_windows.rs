@@ -1,0 +1,34 @@
+//! What workspaces need from Windows.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::windows::fs::{symlink_dir, symlink_file};
+use std::os::windows::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const SHELL: [&str; 2] = ["cmd", "/C"];
+pub const HAS_MODES: bool = false;
+
+pub fn path_from(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
+/// Keeps Ctrl-C from killing a program while it holds a lock in the user's repository.
+pub fn shield(command: &mut Command) {
+    const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+}
+
+/// Makes a link of the same kind as the link `like`.
+pub fn symlink(target: &Path, link: &Path, like: &Path) -> io::Result<()> {
+    if like.is_dir() { symlink_dir(target, link) } else { symlink_file(target, link) }
+}
+
+pub fn inherit_permissions(_file: &Path, _old: &Metadata, _executable: Option<bool>) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn allow_removal(_dir: &Path) -> io::Result<()> {
+    Ok(())
+}

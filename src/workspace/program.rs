@@ -1,0 +1,121 @@
+//! Runs git and jj. A [`Call`] is one process that can neither prompt nor be pointed at another
+//! repository by the environment.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use super::error::At;
+use super::{Error, Repo, Result, os};
+
+/// Variables that redirect git, as set for a hook or an alias that starts Pi.
+pub const REDIRECTS: [&str; 6] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"];
+
+pub struct Call {
+    command: Command,
+    program: &'static str,
+    verb: String,
+    input: Option<Vec<u8>>,
+}
+
+impl Call {
+    /// `program`, with its own `options`, running the subcommand `args` in `dir`.
+    pub fn new(repo: &Repo, program: &'static str, dir: &Path, options: &[String], args: &[&str]) -> Self {
+        let mut command = Command::new(program);
+        command.current_dir(dir).args(options).args(args).envs(repo.env.iter().cloned());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env_remove("GIT_DIFF_OPTS");
+        for name in REDIRECTS {
+            command.env_remove(name);
+        }
+        os::shield(&mut command);
+        Self { command, program, verb: args[0].to_owned(), input: None }
+    }
+
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.command.arg(arg);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn dir(mut self, dir: &Path) -> Self {
+        self.command.current_dir(dir);
+        self
+    }
+
+    pub fn input(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.input = Some(bytes.into());
+        self
+    }
+
+    /// Feeds `paths`, each ended by a NUL.
+    pub fn input_paths<P: AsRef<Path>>(self, paths: impl IntoIterator<Item = P>) -> Self {
+        let ended = |path: P| [path.as_ref().as_os_str().as_encoded_bytes(), b"\0"].concat();
+        self.input(paths.into_iter().flat_map(ended).collect::<Vec<_>>())
+    }
+
+    pub fn stdout(mut self, file: std::fs::File) -> Self {
+        self.command.stdout(file);
+        self
+    }
+
+    /// What the process wrote, however it ended.
+    pub fn output(&mut self) -> Result<Output> {
+        let failed = |source| Error::Start { program: self.program, source };
+        if let Some(dir) = self.command.get_current_dir() {
+            dir.metadata().at(dir)?;
+        }
+        let stdin = if self.input.is_some() { Stdio::piped() } else { Stdio::null() };
+        let mut child = self.command.stdin(stdin).spawn().map_err(failed)?;
+        std::thread::scope(|scope| {
+            if let Some((mut pipe, input)) = child.stdin.take().zip(self.input.as_ref()) {
+                // A process that stops reading says why in its exit status.
+                scope.spawn(move || pipe.write_all(input).ok());
+            }
+            child.wait_with_output().map_err(failed)
+        })
+    }
+
+    pub fn failure(&self, output: &Output) -> Error {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let mut message = said.trim().lines().take(8).collect::<Vec<_>>().join("\n");
+        if message.is_empty() {
+            message = output.status.to_string();
+        }
+        Error::Failed { command: format!("{} {}", self.program, self.verb), message }
+    }
+
+    pub fn run(mut self) -> Result<Vec<u8>> {
+        let output = self.output()?;
+        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&output)) }
+    }
+
+    pub fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run()?).trim_end().to_owned())
+    }
+
+    /// The answer of a command that says "no" with exit status 1.
+    pub fn answer(mut self) -> Result<Option<String>> {
+        let output = self.output()?;
+        match output.status.code() {
+            Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())),
+            Some(1) => Ok(None),
+            _ => Err(self.failure(&output)),
+        }
+    }
+
+    pub fn paths(self) -> Result<Vec<PathBuf>> {
+        Ok(fields(&self.run()?).map(os::path_from).collect())
+    }
+}
+
+/// The NUL-ended fields of `-z` output.
+pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}

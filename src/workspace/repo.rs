@@ -1,0 +1,50 @@
+//! Finds the checkout that a directory lies in. A [`Repo`] is only a root and a [`Kind`], found
+//! without starting a process, because every session looks for one.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Git,
+    Jj,
+}
+
+/// One checkout of a repository: the main one, a linked worktree or a jj workspace.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Repo {
+    root: PathBuf,
+    kind: Kind,
+    #[serde(skip)]
+    pub(super) env: Vec<(OsString, OsString)>,
+}
+
+impl Repo {
+    /// The nearest checkout at or above `cwd`. A colocated one counts as git where jj is not installed.
+    pub fn discover(cwd: &Path) -> Option<Self> {
+        dunce::canonicalize(cwd).ok()?.ancestors().find_map(|dir| {
+            let git = dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
+            let jj = dir.join(".jj/repo").exists() && (!git || which::which("jj").is_ok());
+            let kind = if jj { Kind::Jj } else { git.then_some(Kind::Git)? };
+            Some(Self { root: dir.to_owned(), kind, env: Vec::new() })
+        })
+    }
+
+    /// Sets a variable for every git and jj process that works on this repository.
+    pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// The top directory, with symbolic links resolved.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+}

@@ -1,0 +1,155 @@
+//! A [`Slot`] is a directory of the pool, kept between children so that only files that differ are
+//! written. Its state is the names beside it in `slots/`, which one listing shows:
+//!
+//! - `NAME.idle`: free, and all its files are captured;
+//! - `NAME.lease`: lent, and it may hold work. If nobody holds `NAME.lock`, the borrower died;
+//! - neither: being made or removed, and it holds no work.
+
+use std::cmp::Reverse;
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::At;
+use super::files::Files;
+use super::git::Commit;
+use super::jj::Known;
+use super::records::{self, Lock};
+use super::{Error, Kind, Pool, Result};
+
+#[derive(Clone)]
+pub struct Slot {
+    pub pool: Pool,
+    pub name: String,
+    /// Holds the workspace and the slot's own records.
+    pub dir: PathBuf,
+    /// The workspace. It has the checkout's name, from which some tools take the project's.
+    pub root: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Idle {
+    pub kind: Kind,
+    /// What jj last saw in the directory.
+    pub seen: Option<Known>,
+}
+
+impl Pool {
+    pub(super) fn slot(&self, name: &str) -> Slot {
+        let dir = self.path("slots").join(name);
+        let root = dir.join("w").join(self.repo().root().file_name().unwrap_or("root".as_ref()));
+        Slot { pool: self.clone(), name: name.to_owned(), dir, root }
+    }
+
+    /// Every slot, with whether it was idle when listed.
+    pub(super) fn slots(&self) -> Result<Vec<(Slot, bool)>> {
+        let paths = records::list(&self.path("slots"))?;
+        let slot = |path: &PathBuf| {
+            let name = path.file_name()?.to_str().filter(|name| !name.contains('.'))?;
+            Some((self.slot(name), paths.contains(&path.with_extension("idle"))))
+        };
+        Ok(paths.iter().filter_map(slot).collect())
+    }
+
+    /// A locked slot that holds `base`, and for jj a commit with those files.
+    pub(super) fn prepare_slot(&self, base: &Commit, message: &str) -> Result<(Slot, Lock, Option<Known>)> {
+        self.git()?;
+        let mut idle = self.slots()?;
+        idle.retain(|(_, idle)| *idle);
+        idle.sort_by_cached_key(|(slot, _)| Reverse(records::stamp(&slot.idle_file()).map(|stamp| stamp.1)));
+        for (slot, _) in idle {
+            let Some(lock) = Lock::attempt(&slot.lock_file())? else { continue };
+            let Ok(Some(idle)) = records::read::<Idle>(&slot.idle_file()) else { continue };
+            records::remove(&slot.idle_file())?;
+            match (idle.kind == self.repo().kind()).then(|| slot.fill(base, message, idle.seen)) {
+                Some(Ok(mirror)) => return Ok((slot, lock, mirror)),
+                _ => slot.destroy(true)?,
+            }
+        }
+        self.expire();
+        let slot = self.slot(&format!("rlm-{}", crate::ids::random_hex(4)));
+        let lock = Lock::wait(&slot.lock_file())?;
+        match slot.create(base).and_then(|()| slot.fill(base, message, None)) {
+            Ok(mirror) => Ok((slot, lock, mirror)),
+            Err(error) => slot.give_up(error),
+        }
+    }
+}
+
+impl Slot {
+    pub fn lock_file(&self) -> PathBuf {
+        self.dir.with_extension("lock")
+    }
+
+    pub fn idle_file(&self) -> PathBuf {
+        self.dir.with_extension("idle")
+    }
+
+    pub fn lease_file(&self) -> PathBuf {
+        self.dir.with_extension("lease")
+    }
+
+    /// Exists once the directory holds something that a reset would not remove.
+    pub fn spoiled_file(&self) -> PathBuf {
+        self.dir.join("spoiled")
+    }
+
+    pub fn files(&self) -> Result<Files<'_>> {
+        let (index, ignore_file) = (self.dir.join("index"), self.dir.join("ignore"));
+        Ok(Files { git: self.pool.git()?, root: self.root.clone(), index, ignore_file, lent: true })
+    }
+
+    fn create(&self, base: &Commit) -> Result<()> {
+        fs::create_dir_all(&self.root).at(&self.root)?;
+        match self.pool.repo().kind() {
+            Kind::Git => self.add_worktree(base),
+            Kind::Jj => self.pool.jj().add_workspace(self),
+        }
+    }
+
+    fn fill(&self, base: &Commit, message: &str, seen: Option<Known>) -> Result<Option<Known>> {
+        let files = self.files()?;
+        files.ignore(&[])?;
+        files.reset(&base.tree)?;
+        match self.pool.repo().kind() {
+            Kind::Git => self.point_worktree(base).map(|()| None),
+            Kind::Jj => self.pool.jj().begin(self, &base.tree, message, seen).map(Some),
+        }
+    }
+
+    /// Returns the slot, whose work is safe elsewhere, to the pool, or removes it if that is full.
+    pub fn release(&self, seen: Option<Known>) -> Result<()> {
+        records::remove(&self.lease_file())?;
+        if !self.spoiled_file().exists() {
+            let _counting = self.pool.lock("idle")?;
+            if self.pool.slots()?.iter().filter(|(_, idle)| *idle).count() < self.pool.0.options.max_idle {
+                return records::write(&self.idle_file(), &Idle { kind: self.pool.repo().kind(), seen });
+            }
+        }
+        self.destroy(true)
+    }
+
+    /// Removes the slot. With `retire`, the jj commits that it stands on go too.
+    pub fn destroy(&self, retire: bool) -> Result<()> {
+        records::remove(&self.idle_file())?;
+        records::remove(&self.lease_file())?;
+        // The files go first, as a full disk has no room for jj's record of this.
+        records::remove(&self.root)?;
+        let forgotten = match self.pool.repo().kind() {
+            Kind::Git => self.remove_worktree(),
+            Kind::Jj => self.pool.jj().forget_workspace(self, retire),
+        };
+        if let Err(error) = forgotten {
+            tracing::debug!(%error, slot = self.name, "the repository did not know the workspace");
+        }
+        records::remove(&self.dir)?;
+        records::remove(&self.lock_file())
+    }
+
+    /// Removes a slot that could not be prepared, and fails with the reason.
+    pub fn give_up<T>(&self, reason: Error) -> Result<T> {
+        self.destroy(true).ok();
+        Err(reason)
+    }
+}
