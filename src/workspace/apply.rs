@@ -1,8 +1,6 @@
 //! Applies a change: a three-way merge in the object store, then an install of the files that
 //! differ. A [`Journal`] lets the next start complete an install that a kill interrupted.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::git::Oid;
@@ -36,7 +34,10 @@ impl Pool {
             let to = files.git.merge(&change.stored.base, &from, &change.stored.result)?.clean()?;
             let deltas = files.git.deltas(&from, &to)?;
             if into.is_none() {
-                records::write(&journal, &Journal { change: change.id.clone(), from: from.clone(), to: to.clone() })?;
+                records::write(
+                    &journal,
+                    &Journal { change: change.id.clone(), from: from.clone(), to: to.clone() },
+                )?;
             }
             match files.install(&from, &to, &deltas, &change.stored.endings) {
                 Ok(()) => break,
@@ -70,10 +71,13 @@ impl Pool {
             let rest = files.remaining(&from, &to, &now)?;
             let begun = rest.free.len() < files.git.deltas(&from, &to)?.len();
             // Otherwise the change simply stays unapplied.
-            if begun && rest.blocked.is_empty() && files.install(&now, &to, &rest.free, &change.stored.endings).is_ok() {
+            if begun
+                && rest.blocked.is_empty()
+                && files.install(&now, &to, &rest.free, &change.stored.endings).is_ok()
+            {
                 self.mark_applied(change)?;
             }
-            files.install(&now, &now, &[], &BTreeMap::new())?;
+            files.clear_staging()?;
         }
         records::remove(&path)
     }

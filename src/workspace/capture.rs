@@ -10,7 +10,7 @@ use super::error::{At, shown};
 use super::git::{ABSENT, Oid, call_in};
 use super::install::Ending;
 use super::jj::{Current, Known};
-use super::lent::Lease;
+use super::lent::{Lease, Term};
 use super::records::{self, Lock};
 use super::slot::Slot;
 use super::{Change, Kind, Result, Workspace};
@@ -26,17 +26,21 @@ impl Workspace {
         let lease = self.lease()?;
         let pool = &self.slot.pool;
         let mut tree = self.scan(&lease)?;
-        *self.notes.lock() = self.left_out(&lease)?;
+        let is_wanted = lease.term != Term::Disposable;
+        if is_wanted {
+            *self.notes.lock() = self.left_out(&lease)?;
+        }
         let is_jj = pool.repo().kind() == Kind::Jj;
         let mirrored = if is_jj { self.mirror(&lease, &mut tree).ok().flatten() } else { None };
-        let earlier = lease.resumes.as_ref().and_then(|id| pool.unapplied(id).ok());
+        let earlier = lease.resumes.as_ref().and_then(|id| pool.unapplied(id).ok().filter(|it| it.id == *id));
         let (change, is_new) = match earlier {
             Some(same) if (&same.stored.base, &same.stored.result.tree) == (&lease.base, &tree) => {
                 (Some(same), false)
             }
             _ => {
-                let has_edits = tree != lease.base.tree && !lease.disposable;
-                let change = has_edits.then(|| self.store(&lease, &tree, mirrored.as_ref(), earlier.as_ref()));
+                let has_edits = tree != lease.base.tree && is_wanted;
+                let change =
+                    has_edits.then(|| self.store(&lease, &tree, mirrored.as_ref(), earlier.as_ref()));
                 let change = change.transpose()?;
                 earlier.and_then(|earlier| pool.discard(&earlier.id).ok());
                 (change, has_edits)
@@ -54,16 +58,25 @@ impl Workspace {
         Ok(change)
     }
 
+    /// Gives the workspace back and keeps nothing, as when its work has landed.
+    pub fn abandon(&self) -> Result<()> {
+        records::write(
+            &self.slot.lease_file(),
+            &Lease { term: Term::Disposable, resumes: None, ..self.lease()? },
+        )?;
+        self.finish().map(drop)
+    }
+
     /// Makes the workspace's files one jj change. Adds to `tree` the ignored files that jj
     /// tracks there.
     fn mirror(&self, lease: &Lease, tree: &mut Oid) -> Result<Option<Current>> {
         let Some(base) = &lease.mirror else { return Ok(None) };
-        let (pool, provided) = (&self.slot.pool, self.provided()?);
+        let (pool, provided) = (&self.slot.pool, [lease.submodules.clone(), self.provided()?].concat());
         let _only_writer = pool.lock("jj")?;
         let current = pool.jj().record(&self.slot, tree, &provided)?;
         let deltas = pool.git()?.deltas(tree, &current.commit)?;
         let added = deltas.into_iter().filter(|delta| delta.old_mode == ABSENT).map(|delta| delta.path);
-        let own = |path: &PathBuf| !provided.iter().chain(&lease.submodules).any(|it| path.starts_with(it));
+        let own = |path: &PathBuf| !provided.iter().any(|it| path.starts_with(it));
         let forced = added.filter(own).collect::<Vec<_>>();
         if !forced.is_empty() {
             *tree = self.slot.files()?.update(|draft| draft.force(&forced).and_then(|()| draft.tree()))?;
@@ -83,7 +96,13 @@ impl Workspace {
         slot.release_from_jj(current.clone(), tree.clone(), true).map(|()| current)
     }
 
-    fn store(&self, lease: &Lease, tree: &Oid, jj: Option<&Current>, earlier: Option<&Change>) -> Result<Change> {
+    fn store(
+        &self,
+        lease: &Lease,
+        tree: &Oid,
+        jj: Option<&Current>,
+        earlier: Option<&Change>,
+    ) -> Result<Change> {
         let pool = &self.slot.pool;
         let git = pool.git()?;
         let message = format!("{}\nLease: {}", lease.owner.message(), lease.id);
@@ -106,7 +125,8 @@ impl Workspace {
         let diff = ["diff-tree", "-p", "--binary", "--find-renames", lease.base.tree.as_str(), tree.as_str()];
         git.call(&diff).stdout(File::create(&patch_file).at(&patch_file)?).run()?;
         git.call(&["update-ref", &format!("refs/rlm/{id}"), result.id.as_str()]).run()?;
-        let replaces = earlier.iter().flat_map(|it| it.stored.replaces.iter().chain([&it.id])).cloned().collect();
+        let replaces =
+            earlier.iter().flat_map(|it| it.stored.replaces.iter().chain([&it.id])).cloned().collect();
         let change = Change {
             files: shown(paths),
             applied: false,

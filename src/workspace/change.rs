@@ -100,7 +100,11 @@ impl Pool {
 
     pub(super) fn unapplied(&self, id: &ChangeId) -> Result<Change> {
         let change = self.change(id.as_str())?;
-        if change.applied { Err(Error::Applied { id: change.id, patch_file: change.patch_file }) } else { Ok(change) }
+        if change.applied {
+            Err(Error::Applied { id: change.id, patch_file: change.patch_file })
+        } else {
+            Ok(change)
+        }
     }
 
     pub(super) fn save(&self, change: &Change) -> Result<()> {

@@ -31,7 +31,7 @@ impl Pool {
         files.ignore(&[])?;
         let tracked = match self.repo().kind() {
             Kind::Git => files.git.dir.join("index"),
-            Kind::Jj => files.root.join(".jj/working_copy/tree_state"),
+            Kind::Jj => files.root.join(".jj/working_copy/checkout"),
         };
         let local_ignore = files.git.common_dir.join("info/exclude");
         let rules = [&tracked, &local_ignore, &files.ignore_file].map(|path| records::stamp(path));
@@ -41,7 +41,8 @@ impl Pool {
         let tree = match last.and_then(|last| rescan(&files, &last.tree).ok()?) {
             Some(tree) => tree,
             None => {
-                let afresh = || files.update(|draft| self.seed(draft, &tracked).and_then(|()| draft.scan(&[])));
+                let afresh =
+                    || files.update(|draft| self.seed(draft, &tracked).and_then(|()| draft.scan(&[])));
                 // The index may name objects that garbage collection has since removed.
                 afresh().or_else(|_| records::remove(&files.index).and_then(|()| afresh()))?.tree
             }
@@ -54,7 +55,9 @@ impl Pool {
         match self.repo().kind() {
             Kind::Git if users_index.exists() => records::copy(users_index, &files.index)?,
             Kind::Git => records::remove(&files.index)?,
-            Kind::Jj => drop(files.call(&["read-tree", "--reset", self.jj().commit_of("@")?.as_str()]).run()?),
+            Kind::Jj => {
+                drop(files.call(&["read-tree", "--reset", self.jj().commit_of("@")?.as_str()]).run()?)
+            }
         }
         let mut entries = files.entries()?;
         if entries.iter().any(|entry| entry.submodule) {

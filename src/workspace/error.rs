@@ -32,6 +32,8 @@ pub enum Error {
     Applied { id: ChangeId, patch_file: PathBuf },
     #[error("{} is a submodule that cannot be edited from this workspace", .0.display())]
     Submodule(PathBuf),
+    #[error("jj cannot record {}", files.join(", "))]
+    Unrecordable { files: Vec<String> },
     #[error("The workspace was already given back")]
     Finished,
     #[error("A workspace is already held for {0}")]

@@ -127,6 +127,11 @@ impl Files<'_> {
         Ok(fields(&self.call(&["ls-files", "-z", "-v", "--stage"]).run()?).filter_map(entry).collect())
     }
 
+    pub fn submodules(&self) -> Result<Vec<PathBuf>> {
+        let entries = if self.root.join(".gitmodules").exists() { self.entries()? } else { Vec::new() };
+        Ok(entries.into_iter().filter(|entry| entry.submodule).map(|entry| entry.path).collect())
+    }
+
     /// Which of `paths` are ignored and not tracked.
     pub fn ignored(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         // The prefix keeps a leading colon from being read as a pathspec's.

@@ -135,10 +135,6 @@ impl Git {
         Ok(name(format!("{id}^{{tree}}"))?.map(|tree| Commit { id: Oid(id), tree: Oid(tree) }))
     }
 
-    pub fn tree_of(&self, commit: &Oid) -> Result<Oid> {
-        self.call(&["rev-parse", &format!("{commit}^{{tree}}")]).text().map(Oid)
-    }
-
     /// The call that commits `tree` in the user's name.
     pub fn committing(&self, tree: &Oid, parent: Option<&Oid>, message: &str) -> Call {
         let mut args = vec!["commit-tree", "--no-gpg-sign", tree.as_str()];
@@ -192,7 +188,8 @@ impl Git {
             (Some(tree), Some(1)) if names.len() > 0 => {
                 // Where a file meets a directory, git moves the file aside under such a name.
                 let aside = [format!("~{}", ours.id), format!("~{}", theirs.id)];
-                let conflicts = names.map(|name| name.replace(&aside[0], "").replace(&aside[1], "")).collect();
+                let conflicts =
+                    names.map(|name| name.replace(&aside[0], "").replace(&aside[1], "")).collect();
                 Ok(Merge { tree: Oid(tree), conflicts })
             }
             _ => Err(call.failure(&output)),

@@ -60,7 +60,8 @@ impl Files<'_> {
     /// What must still be written to go `from` one tree `to` another, when the files are `now`.
     pub fn remaining(&self, from: &Oid, to: &Oid, now: &Oid) -> Result<Remaining> {
         let paths = |from, to| self.git.deltas(from, to).map(|all| all.into_iter().map(|delta| delta.path));
-        let (step, edited): (HashSet<_>, HashSet<_>) = (paths(from, to)?.collect(), paths(from, now)?.collect());
+        let (step, edited): (HashSet<_>, HashSet<_>) =
+            (paths(from, to)?.collect(), paths(from, now)?.collect());
         let wanted = |delta: &Delta| step.contains(&delta.path) && delta.mode != SUBMODULE;
         let deltas = self.git.deltas(now, to)?.into_iter().filter(wanted);
         let (blocked, free): (Vec<_>, _) = deltas.partition(|delta| edited.contains(&delta.path));
@@ -68,10 +69,17 @@ impl Files<'_> {
     }
 
     /// Writes the `deltas` that lead to the tree `to`, in a directory last scanned as `from`.
-    pub fn install(&self, from: &Oid, to: &Oid, deltas: &[Delta], endings: &BTreeMap<String, Ending>) -> Result<()> {
+    pub fn install(
+        &self,
+        from: &Oid,
+        to: &Oid,
+        deltas: &[Delta],
+        endings: &BTreeMap<String, Ending>,
+    ) -> Result<()> {
         let staging = self.root.join(STAGING);
-        records::remove(&staging)?;
-        let deltas = deltas.iter().filter(|it| it.mode != SUBMODULE && it.old_mode != SUBMODULE).collect::<Vec<_>>();
+        self.clear_staging()?;
+        let deltas =
+            deltas.iter().filter(|it| it.mode != SUBMODULE && it.old_mode != SUBMODULE).collect::<Vec<_>>();
         if deltas.is_empty() {
             return Ok(());
         }
@@ -91,10 +99,20 @@ impl Files<'_> {
                 }
             }
         }
-        records::remove(&staging).and(outcome)
+        self.clear_staging().and(outcome)
     }
 
-    fn stage(&self, staging: &Path, to: &Oid, deltas: &[&Delta], endings: &BTreeMap<String, Ending>) -> Result<()> {
+    pub fn clear_staging(&self) -> Result<()> {
+        records::remove(&self.root.join(STAGING))
+    }
+
+    fn stage(
+        &self,
+        staging: &Path,
+        to: &Oid,
+        deltas: &[&Delta],
+        endings: &BTreeMap<String, Ending>,
+    ) -> Result<()> {
         fs::create_dir(staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n")).at(staging)?;
         let new = Files { index: staging.join("index"), ..self.clone() };
         new.call(&["read-tree", to.as_str()]).run()?;
@@ -114,7 +132,9 @@ impl Files<'_> {
                     fs::write(&file, text).at(&file)?;
                 }
             }
-            if let Some(old) = target.symlink_metadata().ok().filter(|old| old.is_file() && !file.is_symlink()) {
+            if let Some(old) =
+                target.symlink_metadata().ok().filter(|old| old.is_file() && !file.is_symlink())
+            {
                 let executable = (delta.mode != delta.old_mode).then_some(delta.mode == EXECUTABLE);
                 os::inherit_permissions(&file, &old, executable).at(&file)?;
             }
@@ -160,7 +180,9 @@ impl Files<'_> {
             } else if delta.old_mode == ABSENT {
                 return Err(in_the_way());
             } else {
-                fs::hard_link(&target, &backup).or_else(|_| fs::copy(&target, &backup).map(drop)).at(&target)?;
+                fs::hard_link(&target, &backup)
+                    .or_else(|_| fs::copy(&target, &backup).map(drop))
+                    .at(&target)?;
                 Undo::Move { from: backup, to: target.clone() }
             };
             fs::rename(staging.join("new").join(&delta.path), &target).at(&target)?;

@@ -12,12 +12,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::error::shown;
 use super::git::{ABSENT, Oid, SUBMODULE};
 use super::program::Call;
 use super::slot::Slot;
 use super::{Error, Pool, Result, records};
 
 const BASE: &str = "rlm: the files that a child started from";
+const CHECK: &str = "rlm: checking the commit below";
 const IDLE: &str = "rlm: idle workspaces";
 
 const OPTIONS: [&str; 8] = [
@@ -82,8 +84,10 @@ impl Jj<'_> {
     pub fn seeing(&self, slot: &Slot, provided: &[PathBuf], args: &[&str]) -> Call {
         let except = provided.iter().take(PATHS_PER_CALL).map(|path| format!(" ~ {}", fileset(path)));
         let tracked = serde_json::Value::from(format!("all(){}", except.collect::<String>()));
-        let call = PRIVATE_OPTIONS.iter().fold(self.call(&slot.root, args), Call::arg);
-        call.arg(format!("--config=snapshot.auto-track={tracked}"))
+        // jj drops every `--config` before the subcommand if there is one after it.
+        let mut options = OPTIONS.iter().chain(&PRIVATE_OPTIONS).map(|it| it.to_string()).collect::<Vec<_>>();
+        options.push(format!("--config=snapshot.auto-track={tracked}"));
+        Call::new(self.0.repo(), "jj", &slot.root, &options, args)
     }
 
     /// The commits of `revset`, as the user's workspace resolves it.
@@ -123,7 +127,8 @@ impl Jj<'_> {
         let latest_file = self.0.path("scan/jj.json");
         let latest = records::read::<Known>(&latest_file).ok().flatten();
         if let Some(seen) = &seen
-            && let Some(known) = [Some(seen), latest.as_ref()].into_iter().flatten().find(|it| it.tree == *base)
+            && let Some(known) =
+                [Some(seen), latest.as_ref()].into_iter().flatten().find(|it| it.tree == *base)
         {
             let stacked = self.stack(slot, &known.commit, &seen.commit, message);
             return stacked.map(|()| known.clone()).inspect_err(|_| drop(records::remove(&latest_file)));
@@ -146,7 +151,7 @@ impl Jj<'_> {
             let track = self.seeing(slot, provided, &["file", "track", "--include-ignored"]);
             some.iter().map(|delta| fileset(&delta.path)).fold(track, Call::arg).run()?;
         }
-        self.current(|args| self.blind(&slot.root, args))
+        self.current(|args| self.seeing(slot, provided, args))
     }
 
     /// Makes the slot's recorded files one described change on a copy of `base`, whatever commits
@@ -163,6 +168,19 @@ impl Jj<'_> {
         self.current(|args| self.blind(&slot.root, args))
     }
 
+    /// Makes a commit of `tree` on `parent`, which the slot holds, and leaves the slot above it.
+    pub fn commit(&self, slot: &Slot, parent: &Oid, tree: &Oid, message: &str) -> Result<Oid> {
+        let _only_writer = self.0.lock("jj")?;
+        let copy = self.current(|args| self.seeing(slot, &[], args))?.commit;
+        self.seeing(slot, &[], &["new", parent.as_str(), &format!("--message={message}")]).run()?;
+        self.abandon(&copy)?;
+        slot.files()?.reset(tree)?;
+        let commit = self.record(slot, tree, &[])?.commit;
+        self.start(slot, "@", CHECK, None)?;
+        let files = shown(self.0.git()?.deltas(&commit, tree)?.iter().map(|delta| &delta.path));
+        if files.is_empty() { Ok(commit) } else { Err(Error::Unrecordable { files }) }
+    }
+
     /// Moves the slot off its change.
     pub fn park(&self, slot: &Slot) -> Result<()> {
         let shared = format!("latest({} & empty())", marked(IDLE));
@@ -173,11 +191,8 @@ impl Jj<'_> {
     /// Abandons `commit` and the product's commits below it, except what the user has built on,
     /// is editing or has bookmarked.
     pub fn abandon(&self, commit: &Oid) -> Result<()> {
-        let ours = format!("(({} | {}):: & ::{commit})", marked(BASE), marked(IDLE));
-        self.abandon_unused(&ours)
-    }
-
-    pub fn abandon_unused(&self, revset: &str) -> Result<()> {
+        let checked = format!("({commit} & description(substring:{}))-", quoted(CHECK));
+        let revset = format!("(({} | {} | {checked}):: & ::{commit})", marked(BASE), marked(IDLE));
         let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
         let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
         self.blind(self.0.repo().root(), &["abandon", &unused]).run().map(drop)

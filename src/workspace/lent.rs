@@ -54,10 +54,18 @@ pub(super) struct Lease {
     pub submodules: Vec<PathBuf>,
     pub childs_index: Stamp,
     pub since: u64,
-    /// The name under which it outlives its process.
-    pub held: Option<String>,
-    /// It holds nobody's work, only a commit under test.
-    pub disposable: bool,
+    pub term: Term,
+}
+
+/// What becomes of a workspace when its process dies.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Term {
+    /// Its edits are recovered.
+    Child,
+    /// It stays, under this name.
+    Held(String),
+    /// It is removed.
+    Disposable,
 }
 
 /// A child's own copy of the files. One that is dropped unfinished is recovered later.

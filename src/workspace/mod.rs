@@ -21,6 +21,7 @@ mod files;
 mod git;
 mod install;
 mod jj;
+mod landing;
 mod lent;
 #[cfg_attr(unix, path = "os_unix.rs")]
 #[cfg_attr(windows, path = "os_windows.rs")]
@@ -33,12 +34,14 @@ mod records;
 mod repo;
 mod slot;
 mod snapshot;
+mod target;
 mod upkeep;
 mod worktree;
 
 pub use change::Change;
 pub use error::Error;
 pub use git::Oid;
+pub use landing::{Candidate, Edits, Landings};
 pub use lent::{Owner, Workspace};
 pub use pool::{Pool, PoolOptions};
 pub use repo::{Kind, Repo};

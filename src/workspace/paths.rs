@@ -23,7 +23,8 @@ impl Workspace {
         let home = dunce::canonicalize(pool.0.home.path()).unwrap_or_default();
         let in_home = [&home, pool.0.home.path()].into_iter().find_map(|home| path.strip_prefix(home).ok());
         let (mut here, rest) = in_home.map_or((root.to_owned(), path), |rest| (home.clone(), rest));
-        let steps = |path: &Path| path.components().rev().map(|it| PathBuf::from(it.as_os_str())).collect::<Vec<_>>();
+        let steps =
+            |path: &Path| path.components().rev().map(|it| PathBuf::from(it.as_os_str())).collect::<Vec<_>>();
         let (mut ahead, mut links, mut met) = (steps(rest), 0, path.is_relative());
         while let Some(step) = ahead.pop() {
             match step.components().next() {
@@ -56,7 +57,8 @@ impl Workspace {
         let real = theirs.strip_prefix(&self.source).unwrap_or(inside);
         // git knows that a missing path is a directory only from a final slash.
         let asked = if theirs.is_dir() { real.join("") } else { real.to_owned() };
-        let is_ignored = || self.slot.files().and_then(|it| it.ignored(&[asked])).is_ok_and(|it| !it.is_empty());
+        let is_ignored =
+            || self.slot.files().and_then(|it| it.ignored(&[asked])).is_ok_and(|it| !it.is_empty());
         if self.submodules.iter().any(|submodule| real.starts_with(submodule)) || is_ignored() {
             theirs
         } else {
@@ -68,7 +70,11 @@ impl Workspace {
     /// As [`Workspace::map`], for a tool that is about to write there. Such a file is reported if
     /// it turns out to be ignored.
     pub fn map_for_write(&self, path: &Path) -> Result<PathBuf> {
-        if self.map(path).strip_prefix(self.root()).is_ok_and(|it| it.iter().any(|name| name == "node_modules")) {
+        if self
+            .map(path)
+            .strip_prefix(self.root())
+            .is_ok_and(|it| it.iter().any(|name| name == "node_modules"))
+        {
             self.prepare_shell()?;
         }
         let mapped = self.map(path);

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::error::At;
 use super::git::Git;
-use super::lent::Lease;
+use super::lent::{Lease, Term};
 use super::records::{self, Lock};
 use super::snapshot::{Shared, now};
 use super::{Owner, Repo, Result, Snapshot, Workspace};
@@ -46,7 +46,14 @@ pub(super) struct State {
 impl Pool {
     pub fn new(home: Home, repo: Repo, options: PoolOptions) -> Self {
         let name = blake3::hash(repo.root().as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned();
-        Self(Arc::new(State { home, options, snapshots: Shared::default(), repo, name, git: OnceLock::new() }))
+        Self(Arc::new(State {
+            home,
+            options,
+            snapshots: Shared::default(),
+            repo,
+            name,
+            git: OnceLock::new(),
+        }))
     }
 
     pub fn repo(&self) -> &Repo {
@@ -55,41 +62,34 @@ impl Pool {
 
     /// Lends a workspace that holds `snapshot`. If this process dies, [`Pool::recover`] finishes it.
     pub fn checkout(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
-        self.lend(snapshot, owner, None)
+        self.lend(snapshot, owner, Term::Child)
     }
 
-    pub(super) fn lend(&self, snapshot: &Snapshot, owner: Owner, held: Option<String>) -> Result<Workspace> {
+    pub(super) fn lend(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
         let message = owner.message();
         let (slot, lock, mirror) = self.prepare_slot(&snapshot.base, &message)?;
         let lease = || {
-            let files = slot.files()?;
             if let Some(change) = &snapshot.resumes {
-                files.reset(&change.stored.result.tree)?;
-            }
-            let has_submodules = slot.root.join(".gitmodules").exists();
-            let entries = if has_submodules { files.entries()? } else { Vec::new() };
-            let submodules = entries.into_iter().filter(|it| it.submodule).map(|it| it.path).collect::<Vec<_>>();
-            // git leaves alone what an earlier child had in them.
-            for submodule in &submodules {
-                records::list(&slot.root.join(submodule))?.iter().try_for_each(|it| records::remove(it))?;
+                slot.files()?.reset(&change.stored.result.tree)?;
             }
             let lease = Lease {
                 id: crate::ids::random_hex(8),
-                submodules,
+                submodules: slot.empty_submodules()?,
                 base: snapshot.base.clone(),
                 resumes: snapshot.resumes.as_ref().map(|change| change.id.clone()),
                 source: snapshot.source.clone(),
                 since: now(),
                 childs_index: slot.childs_index().and_then(|index| records::stamp(&index)),
-                disposable: false,
                 owner,
-                held,
+                term,
                 mirror,
             };
             records::write(&slot.lease_file(), &lease).map(|()| lease)
         };
         match lease() {
-            Ok(lease) => Ok(Workspace::new(slot, lease.held.is_none().then_some(lock), &lease)),
+            Ok(lease) => {
+                Ok(Workspace::new(slot, (!matches!(lease.term, Term::Held(_))).then_some(lock), &lease))
+            }
             Err(error) => slot.give_up(error),
         }
     }

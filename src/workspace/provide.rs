@@ -72,13 +72,18 @@ impl Workspace {
     }
 
     fn wanted(&self, source: &Files) -> Result<Vec<PathBuf>> {
-        let untracked = |more: &[&str]| source.call(&[&["ls-files", "-z", "--others", "--ignored"], more].concat());
+        let untracked =
+            |more: &[&str]| source.call(&[&["ls-files", "-z", "--others", "--ignored"], more].concat());
         let ignored = untracked(&["--exclude-standard", "--directory"]).paths()?;
-        let mut wanted = ignored.iter().filter(|path| path.ends_with("node_modules")).cloned().collect::<Vec<_>>();
+        let mut wanted =
+            ignored.iter().filter(|path| path.ends_with("node_modules")).cloned().collect::<Vec<_>>();
         let list = source.root.join(".worktreeinclude");
         if let Some(patterns) = records::present(crate::text::read(&list)).at(&list)? {
             let copy = self.slot.dir.join("include");
-            records::replace(&copy, patterns.lines().map(str::trim).collect::<Vec<_>>().join("\n").as_bytes())?;
+            records::replace(
+                &copy,
+                patterns.lines().map(str::trim).collect::<Vec<_>>().join("\n").as_bytes(),
+            )?;
             let named = untracked(&["--exclude-from"]).arg(&copy).paths()?;
             let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
             let home = self.slot.pool.0.home.path();
@@ -98,7 +103,8 @@ impl Workspace {
         let Some(theirs) = records::present(from.symlink_metadata()).at(&from)? else { return Ok(()) };
         let ours = to.symlink_metadata().ok();
         if theirs.is_dir() {
-            let is_shared = |entry: &PathBuf| !CACHES.iter().chain(&[".git"]).any(|name| entry.ends_with(name));
+            let is_shared =
+                |entry: &PathBuf| !CACHES.iter().chain(&[".git"]).any(|name| entry.ends_with(name));
             let names = |dir| -> Result<HashSet<_>> {
                 let entries = records::list(dir)?.into_iter().filter(is_shared);
                 Ok(entries.filter_map(|entry| Some(entry.file_name()?.to_owned())).collect())
@@ -119,15 +125,21 @@ impl Workspace {
             records::remove(&to)?;
             os::symlink(&target, &to, &from).at(&to)
         } else if !theirs.is_file()
-            || ours.is_some_and(|ours| (ours.len(), ours.modified().ok()) == (theirs.len(), theirs.modified().ok()))
+            || ours.is_some_and(|ours| {
+                (ours.len(), ours.modified().ok()) == (theirs.len(), theirs.modified().ok())
+            })
         {
             Ok(())
         } else {
             records::copy(&from, &to)?;
             // pnpm's launchers name the checkout in NODE_PATH.
-            let launcher = path.parent().filter(|dir| dir.ends_with(".bin")).and_then(|_| fs::read_to_string(&to).ok());
-            let [old, new] = [&self.source, self.root()].map(|root| root.join("").to_string_lossy().into_owned());
-            launcher.filter(|text| text.contains(&old)).map_or(Ok(()), |text| fs::write(&to, text.replace(&old, &new)).at(&to))
+            let launcher =
+                path.parent().filter(|dir| dir.ends_with(".bin")).and_then(|_| fs::read_to_string(&to).ok());
+            let [old, new] =
+                [&self.source, self.root()].map(|root| root.join("").to_string_lossy().into_owned());
+            launcher
+                .filter(|text| text.contains(&old))
+                .map_or(Ok(()), |text| fs::write(&to, text.replace(&old, &new)).at(&to))
         }
     }
 

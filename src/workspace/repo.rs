@@ -39,6 +39,11 @@ impl Repo {
         self
     }
 
+    /// Another checkout of the same repository.
+    pub(super) fn sibling(&self, root: PathBuf) -> Self {
+        Self { root, ..self.clone() }
+    }
+
     /// The top directory, with symbolic links resolved.
     pub fn root(&self) -> &Path {
         &self.root

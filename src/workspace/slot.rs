@@ -118,6 +118,15 @@ impl Slot {
         }
     }
 
+    /// The submodules that are only a commit id here, cleared of what an earlier child had in them.
+    pub fn empty_submodules(&self) -> Result<Vec<PathBuf>> {
+        let submodules = self.files()?.submodules()?;
+        for submodule in &submodules {
+            records::list(&self.root.join(submodule))?.iter().try_for_each(|it| records::remove(it))?;
+        }
+        Ok(submodules)
+    }
+
     /// Returns the slot, whose work is safe elsewhere, to the pool, or removes it if that is full.
     pub fn release(&self, seen: Option<Known>) -> Result<()> {
         records::remove(&self.lease_file())?;

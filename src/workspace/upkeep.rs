@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::lent::Lease;
+use super::lent::{Lease, Term};
 use super::pool::DIRECTORY;
 use super::records::{self, Lock};
 use super::slot::Slot;
@@ -37,7 +37,7 @@ impl Pool {
     /// Captures the edits that dead processes left. A workspace that cannot be captured now stays
     /// for the next call; that is an error only if nothing else was recovered.
     pub fn recover(&self) -> Result<Vec<Change>> {
-        let mut failure = self.recover_apply().err();
+        let mut failure = self.recover_apply().and(self.recover_landing()).err();
         let mut changes = Vec::new();
         for (slot, _) in self.slots()?.into_iter().filter(|(_, idle)| !idle) {
             match self.recover_slot(slot) {
@@ -54,10 +54,10 @@ impl Pool {
             return Ok(None);
         }
         let lease = records::read::<Lease>(&slot.lease_file())?;
-        let Some(lease) = lease.filter(|lease| !lease.disposable && slot.root.exists()) else {
+        let Some(lease) = lease.filter(|lease| lease.term != Term::Disposable && slot.root.exists()) else {
             return slot.destroy(true).map(|()| None);
         };
-        if lease.held.is_some() {
+        if lease.term != Term::Child {
             return Ok(None);
         }
         if let Some(change) = self.recorded()?.into_iter().find(|change| change.stored.lease == lease.id) {
@@ -86,7 +86,8 @@ impl Pool {
             }
         }
         for record in records::list(&self.path("applied"))?.iter().filter(|it| records::older_than(it, age)) {
-            let path = self.path("patches").join(record.file_name().unwrap_or_default()).with_extension("patch");
+            let path =
+                self.path("patches").join(record.file_name().unwrap_or_default()).with_extension("patch");
             force.then(|| records::remove(&path).and_then(|()| records::remove(record))).transpose()?;
             found.push(Leftover { kind: LeftoverKind::AppliedChange, path });
         }

@@ -57,6 +57,9 @@ impl Slot {
     pub fn remove_worktree(&self) -> Result<()> {
         let _removing = self.pool.lock("worktrees")?;
         let repo = self.pool.repo();
-        call_in(repo, repo.root(), &["worktree", "remove", "--force", "--force"]).arg(&self.root).run().map(drop)
+        call_in(repo, repo.root(), &["worktree", "remove", "--force", "--force"])
+            .arg(&self.root)
+            .run()
+            .map(drop)
     }
 }

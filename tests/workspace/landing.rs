@@ -1,0 +1,136 @@
+//! Landing work on a branch or bookmark.
+
+use pi_recursive::workspace::{Candidate, Error, Workspace};
+
+use crate::project::{Flavor, Project, owner};
+
+everywhere!(
+    held_work_lands_as_one_commit,
+    a_target_that_moved_is_left_alone,
+    uncommitted_edits_in_the_way_stop_a_landing,
+    a_conflict_is_repaired_in_the_workspace,
+    a_target_that_is_not_checked_out_moves_alone,
+    a_landing_keeps_submodules,
+);
+
+fn task(project: &Project, name: &str, script: &str) -> Workspace {
+    let workspace =
+        project.pool.hold(name, &project.pool.snapshot_of_target("main").unwrap(), owner()).unwrap();
+    project.sh_in(&workspace, script);
+    workspace
+}
+
+fn merge(project: &Project, workspace: &Workspace) -> Result<Candidate, Error> {
+    project.pool.merge(&workspace.edits()?, "main", "Do the task", owner())
+}
+
+fn history(project: &Project) -> String {
+    project.sh(project.either(
+        "git log --format='%s by %an' main",
+        r#"jj log --no-graph -r '..main' -T 'description.first_line() ++ " by " ++ author.name() ++ "\n"'"#,
+    ))
+}
+
+fn held_work_lands_as_one_commit(project: Project) {
+    project.sh("echo uncommitted > src/lib.txt");
+    assert_eq!(project.pool.current_target().unwrap().unwrap(), "main");
+    drop(task(
+        &project,
+        "t1",
+        "test $(cat src/lib.txt) = lib; echo task > a.txt; rm lines.txt; echo n > new",
+    ));
+    let pool = project.pool_at(&project.root, Default::default());
+    assert!(pool.recover().unwrap().is_empty());
+    assert!(matches!(pool.hold("t1", &pool.snapshot(None).unwrap(), owner()), Err(Error::Held(_))));
+    let workspace = pool.reopen("t1").unwrap().unwrap();
+    assert_eq!(workspace.edits().unwrap().files, ["a.txt", "lines.txt", "new"]);
+
+    let candidate = merge(&project, &workspace).unwrap();
+    assert_eq!(project.sh_in(candidate.workspace(), "cat a.txt; echo > junk"), "task");
+    assert!(!pool.contains("main", candidate.commit()).unwrap());
+    pool.advance(&candidate).unwrap();
+    assert!(pool.contains("main", candidate.commit()).unwrap());
+    drop(candidate);
+    let again = merge(&project, &workspace).unwrap();
+    assert_eq!(again.commit(), again.onto());
+    drop(again);
+    workspace.abandon().unwrap();
+
+    assert_eq!(history(&project), "Do the task by Test\nwork by Test");
+    assert_eq!(project.sh(project.either("git status -s", "jj diff -s")).trim(), "M src/lib.txt");
+    assert_eq!(project.sh("cat a.txt; ls"), "task\na.txt\nnew\nsrc");
+    assert!(pool.reopen("t1").unwrap().is_none() && pool.changes().unwrap().is_empty());
+    assert!(project.is_git() || project.clutter() == "rlm: idle workspaces;", "{}", project.clutter());
+}
+
+fn a_target_that_moved_is_left_alone(project: Project) {
+    let change = task(&project, "t1", "echo > one").finish().unwrap().unwrap();
+    let merge =
+        || project.pool.merge(&project.pool.edits_of(&change.id).unwrap(), "main", "One", owner()).unwrap();
+    let stale = merge();
+    project.sh("echo > two");
+    project.commit();
+    assert!(matches!(project.pool.advance(&stale), Err(Error::Moved(_))));
+    drop(stale);
+    project.pool.advance(&merge()).unwrap();
+    assert!(project.pool.mark_landed(&change.id).unwrap().applied);
+    assert_eq!(project.sh("ls one two"), "one\ntwo");
+    assert!(project.is_git() || project.clutter() == "rlm: idle workspaces;", "{}", project.clutter());
+    assert!(matches!(project.pool.snapshot_of_target("main~1"), Err(Error::NoTarget(_))));
+}
+
+fn uncommitted_edits_in_the_way_stop_a_landing(project: Project) {
+    let workspace = task(&project, "t1", "echo task > a.txt; echo > new");
+    project.sh("echo mine > a.txt");
+    let before = project.files();
+    let refusals = [
+        project.pool.preflight(&workspace.edits().unwrap(), "main"),
+        project.pool.advance(&merge(&project, &workspace).unwrap()),
+    ];
+    assert!(refusals.iter().all(|it| matches!(it, Err(Error::InTheWay { files }) if files == &["a.txt"])));
+    assert_eq!((project.files(), &*history(&project)), (before, "work by Test"));
+}
+
+fn a_conflict_is_repaired_in_the_workspace(project: Project) {
+    let workspace = task(&project, "t1", "echo task > a.txt; echo > one");
+    project.sh("echo user > a.txt; echo > two");
+    project.commit();
+    let is_refused =
+        || matches!(merge(&project, &workspace), Err(Error::Conflict { files }) if files == ["a.txt"]);
+    assert!(is_refused());
+    assert_eq!(workspace.catch_up(&project.pool.snapshot_of_target("main").unwrap()).unwrap(), ["a.txt"]);
+    assert!(is_refused());
+    project.sh_in(&workspace, "test -e two; grep -v '^[<=>|]' a.txt > t; mv t a.txt");
+    let change = workspace.finish().unwrap().unwrap();
+    assert_eq!(change.files, ["a.txt", "one"]);
+    let edits = project.pool.edits_of(&change.id).unwrap();
+    project.pool.advance(&project.pool.merge(&edits, "main", "Both", owner()).unwrap()).unwrap();
+    assert_eq!(project.sh("cat a.txt"), "user\ntask");
+}
+
+fn a_target_that_is_not_checked_out_moves_alone(project: Project) {
+    project.sh(project
+        .either("git switch -qc side", "echo s > side; jj commit -m side; jj bookmark create side -r @-"));
+    assert_eq!(project.pool.current_target().unwrap().unwrap(), "side");
+    let before = project.files();
+    project.pool.advance(&merge(&project, &task(&project, "t1", "echo > one")).unwrap()).unwrap();
+    assert_eq!((project.files(), &*history(&project)), (before, "Do the task by Test\nwork by Test"));
+}
+
+fn a_landing_keeps_submodules(project: Project) {
+    crate::shapes::add_submodule(&project);
+    let workspace = task(&project, "t1", "echo > one");
+    workspace.prepare_shell().unwrap();
+    let candidate = merge(&project, &workspace).unwrap();
+    project.pool.advance(&candidate).unwrap();
+    let changed = project.either("git show --format= --name-only main", "jj diff --name-only -r main");
+    assert_eq!(project.sh(&format!("{changed}; cat vendor/dep/build/dep.txt")), "one\ndep");
+}
+
+#[test]
+fn a_branch_checked_out_in_another_worktree_is_updated_there() {
+    let project = Project::new(Flavor::Git);
+    project.sh("git switch -qc side; git worktree add -q ../second main");
+    project.pool.advance(&merge(&project, &task(&project, "t1", "echo 1 > one")).unwrap()).unwrap();
+    assert_eq!(project.sh("test ! -e one; cd ../second; git status -s; cat one"), "1");
+}
