@@ -79,25 +79,44 @@ pub enum Action {
     Unknown,
 }
 
-pub struct Matcher<'a> {
-    tools: &'a [&'static Rules],
-    general: &'static Rules,
-    section: Option<&'static Rules>,
+/// The tools' rules and the general ones each have their own open section, so that a stack trace is
+/// known also inside the report of a failed test.
+pub struct Matcher {
+    tools: Scope,
+    general: Scope,
     trimming: bool,
 }
 
-impl<'a> Matcher<'a> {
-    pub fn new(tools: &'a [&'static Rules]) -> Self {
-        Self { tools, general: Rules::named("general"), section: None, trimming: false }
+struct Scope {
+    rules: Vec<&'static Rules>,
+    section: Option<&'static Rules>,
+}
+
+impl Scope {
+    fn next(&mut self, line: Subject) -> Option<Action> {
+        self.section.take_if(|section| section.ends_at(line));
+        if let Some(section) = self.section {
+            return section.action(line);
+        }
+        let mut sections = self.rules.iter().flat_map(|&rules| &rules.section);
+        self.section = sections.find(|section| line.matches_any(&section.from));
+        self.section.iter().chain(&self.rules).find_map(|rules| rules.action(line))
+    }
+}
+
+impl Matcher {
+    pub fn new(tools: &[&'static Rules]) -> Self {
+        let scope = |rules| Scope { rules, section: None };
+        Self { tools: scope(tools.to_vec()), general: scope(vec![Rules::named("general")]), trimming: false }
     }
 
     /// Whether the last line was in a section that repeats earlier output.
     pub fn in_repeat(&self) -> bool {
-        self.section.is_some_and(|section| section.repeats)
+        self.tools.section.is_some_and(|section| section.repeats)
     }
 
     pub fn recalls(&self, line: &str) -> bool {
-        self.tools.iter().any(|rules| Subject::new(line).matches_any(&rules.recall))
+        self.tools.rules.iter().any(|rules| Subject::new(line).matches_any(&rules.recall))
     }
 
     pub fn next(&mut self, line: &str) -> Action {
@@ -105,16 +124,7 @@ impl<'a> Matcher<'a> {
         if line.is_blank() {
             return Action::Blank;
         }
-        self.section.take_if(|section| section.ends_at(line));
-        let action = match self.section {
-            Some(section) => section.action(line),
-            None => {
-                let mut sections = self.tools.iter().chain([&self.general]).flat_map(|&rules| &rules.section);
-                self.section = sections.find(|section| line.matches_any(&section.from));
-                self.section.iter().chain(self.tools).find_map(|rules| rules.action(line))
-            }
-        };
-        let action = action.or_else(|| self.general.action(line)).unwrap_or(Action::Unknown);
+        let action = self.tools.next(line).or(self.general.next(line)).unwrap_or(Action::Unknown);
         let was_trimming = std::mem::replace(&mut self.trimming, action == Action::Trim);
         if was_trimming && self.trimming { Action::Drop } else { action }
     }

@@ -31,22 +31,24 @@ pub struct Run {
     pub interrupted: bool,
 }
 
-pub struct Selector<'a> {
+pub struct Selector {
     run: Run,
-    matcher: Matcher<'a>,
+    matcher: Matcher,
     history: History,
     excerpt: Excerpt,
     count: u64,
     /// The latest lines that no rule dropped, and how many in a row were routine.
     recent: Recent,
     routine: usize,
+    /// The latest of them reported progress, so it explains no error.
+    after_progress: bool,
     dropped: Recent,
-    /// The rank of the error whose detail is being read, and the lines since.
+    /// The rank of the error or diagnostic whose detail is being read, and the lines since.
     detail: Option<(Rank, usize)>,
 }
 
-impl<'a> Selector<'a> {
-    pub fn new(tools: &'a [&'static Rules], run: Run) -> Self {
+impl Selector {
+    pub fn new(tools: &[&'static Rules], run: Run) -> Self {
         Self {
             run,
             matcher: Matcher::new(tools),
@@ -55,6 +57,7 @@ impl<'a> Selector<'a> {
             count: 0,
             recent: Recent::default(),
             routine: 0,
+            after_progress: false,
             dropped: Recent::default(),
             detail: None,
         }
@@ -97,10 +100,12 @@ impl<'a> Selector<'a> {
         };
         let repeat = self.matcher.in_repeat();
         if let Some(rank) = own.max(detail) {
-            self.end_run();
+            self.end_run(if is_error && !self.after_progress { CONTEXT } else { 1 });
             if let Some(rank) = own.filter(|_| is_error) {
                 self.show_recent(CONTEXT, rank);
-                self.detail = Some((rank.max(detail.unwrap_or(rank)), 0));
+            }
+            if own.is_some() && (is_error || action == Action::Keep) {
+                self.detail = Some((rank, 0));
             }
             self.excerpt.add(Line { repeat, ..Line::new(index, text, rank) }, &self.history);
         } else {
@@ -110,13 +115,14 @@ impl<'a> Selector<'a> {
                     .add(Line { new_values, repeat, ..Line::new(index, text, Rank::Notable) }, &self.history);
             }
         }
+        self.after_progress = action == Action::Fold;
         self.recent.push(index, text);
     }
 
     /// The chosen lines and the counts between them, in at most `max_bytes` if the output overflows.
     pub fn finish(mut self, max_bytes: usize) -> String {
-        let ending = if self.routine >= MIN_RUN { CONTEXT } else { MIN_RUN };
-        self.show_recent(ending, Rank::Ending);
+        self.end_run(CONTEXT);
+        self.show_recent(MIN_RUN, Rank::Ending);
         if self.run.interrupted {
             self.recent = std::mem::take(&mut self.dropped);
             self.recent.0.retain(|(index, _)| index + MIN_RUN as u64 >= self.count);
@@ -135,10 +141,13 @@ impl<'a> Selector<'a> {
         self.detail.map(|(rank, _)| rank)
     }
 
-    /// Shows a short run of routine lines whole, and the last line of a long one.
-    fn end_run(&mut self) {
+    /// Shows a short run of routine lines whole, and the last `lines` of a long one.
+    fn end_run(&mut self, lines: usize) {
         let length = std::mem::take(&mut self.routine);
-        self.show_recent(if length < MIN_RUN { length } else { 1 }, Rank::Plain);
+        if length >= MIN_RUN {
+            self.recent.0.drain(..MIN_RUN - lines);
+        }
+        self.show_recent(length, Rank::Plain);
     }
 
     fn show_recent(&mut self, lines: usize, rank: Rank) {

@@ -10,7 +10,7 @@ const MAX_SHAPES: usize = 4096;
 const MAX_PLACES: usize = 16;
 /// A place with more values than this is a counter or a clock.
 const FEW_VALUES: usize = 8;
-const FAILURE_SIGNS: [char; 6] = ['✗', '✘', '✖', '✕', '×', '❌'];
+const FAILURE_SIGNS: [char; 7] = ['●', '✗', '✘', '✖', '✕', '×', '❌'];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {

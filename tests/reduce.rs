@@ -1,0 +1,288 @@
+//! What the reducer keeps, drops and leaves alone.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use pi_recursive::home::Home;
+use pi_recursive::reduce::{Reducer, ShellResult};
+use tempfile::TempDir;
+
+const EXITED: &str = "\n\nCommand exited with code 1";
+
+struct Agent {
+    dir: TempDir,
+    reducer: Reducer,
+}
+
+impl Agent {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self { reducer: Reducer::new(Home::new(dir.path())), dir }
+    }
+
+    fn reads(&self, command: &str, text: &str) -> Option<String> {
+        self.reducer.shell(ShellResult { command, exit_code: None, text, full_output: None })
+    }
+
+    /// Saves `output` as Pi does, and gives the text that Pi shows in its place.
+    fn truncate(&self, output: &str) -> (PathBuf, String) {
+        let path = self.dir.path().join("pi-bash-00ff.log");
+        fs::write(&path, output).unwrap();
+        (path.clone(), format!("the end\n\n[Showing lines 9-9 of 9. Full output: {}]", path.display()))
+    }
+
+    fn reads_truncated(&self, command: &str, output: &str) -> String {
+        let (path, text) = self.truncate(output);
+        let result =
+            ShellResult { command, exit_code: Some(1), text: &(text + EXITED), full_output: Some(&path) };
+        let reduced = self.reducer.shell(result).unwrap();
+        assert!(reduced.len() <= 50 * 1024 && reduced.lines().count() <= 2000);
+        assert!(fs::read_to_string(saved_path(&reduced)).unwrap() == output);
+        reduced
+    }
+}
+
+fn saved_path(reduced: &str) -> &str {
+    reduced.rsplit_once("[Full output: ").unwrap().1.trim_end().strip_suffix(']').unwrap()
+}
+
+fn capture(name: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/corpus/tuning/{name}.txt")))
+        .unwrap()
+}
+
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| line(index) + "\n").collect()
+}
+
+fn log(count: usize) -> String {
+    lines(count, |index| format!("processed record {index} of the day"))
+}
+
+/// A different word for each number.
+fn word(number: usize) -> String {
+    number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'q')).collect()
+}
+
+#[test]
+fn a_test_file_that_fails_to_import_or_compile_shows_that_error() {
+    for (name, command, error) in [
+        ("jest-import-error", "npx jest", "Cannot find module './money'"),
+        ("vitest-import-error", "npm test", "Cannot find module './money'"),
+        ("node-test-import-error", "node --test", "Cannot find module './money'"),
+        ("pytest-import-error", "pytest", "cannot import name 'refund'"),
+        ("cargo-test-compile-error", "cargo test", "cannot find function `parse_qty`"),
+        ("go-test-verbose-fail", "go test -v ./...", "undefined: price"),
+        ("maven-compile-error", "mvn test", "cannot find symbol"),
+    ] {
+        let output = log(100) + &capture(name);
+        assert!(Agent::new().reads(command, &output).unwrap().contains(error), "{name}");
+    }
+}
+
+#[test]
+fn a_known_tool_in_another_format_keeps_every_error() {
+    let reduced = Agent::new().reads("tsc --pretty", &capture("tsc-pretty")).unwrap();
+    assert_eq!(reduced.matches(" - error TS").count(), 10);
+    assert!(!reduced.contains('\x1b'));
+    // No rule of Jest's knows TAP.
+    let reduced = Agent::new().reads("jest --reporters tap", &capture("node-test-tap")).unwrap();
+    for error in ["300 !== 299", "+   quantity: '2',", "Cannot read properties of undefined"] {
+        assert!(reduced.contains(error), "{error}");
+    }
+}
+
+#[test]
+fn tools_are_known_behind_wrappers() {
+    let agent = Agent::new();
+    // Each noise line is one that only the tool's own rules drop.
+    for (name, noise, commands) in [
+        ("pytest-fail", "rootdir", &["python3.12 -u -m pytest", "cd api && uv run --with x pytest 2>&1"][..]),
+        ("pytest-fail", "rootdir", &["CI=1 timeout 60 .venv/bin/pytest | tee log", "bash -c 'pytest -x'"]),
+        (
+            "pytest-fail",
+            "rootdir",
+            &["cat > a.py <<'END'\npass\nEND\npytest $(cat list); echo done", "make test"],
+        ),
+        ("jest-fail", "  9 | }", &["npm test", "npx -y jest@29", "pnpm --filter web exec jest", "yarn jest"]),
+        ("cargo-test-pass", "running 132", &["cargo +nightly test", "(cd core; sudo -u ci cargo test)"]),
+        ("git-log", "whole cents", &["git -C shop --no-pager log"]),
+    ] {
+        let output = capture(name);
+        assert!(agent.reads("./check", &output).unwrap_or(output.clone()).contains(noise));
+        for command in commands {
+            assert!(!agent.reads(command, &output).expect(command).contains(noise), "{command}");
+        }
+    }
+}
+
+#[test]
+fn data_is_left_alone() {
+    let agent = Agent::new();
+    assert!(agent.reads("./import", &log(200)).is_some());
+    for command in [
+        "cat build.log",
+        "cargo test 2>&1 | tail -200",
+        "grep -rn record . | sort",
+        "awk '{print $1}' log",
+        "cat <<END\nrecord\nEND",
+        "cargo test; sed -n 1,200p log",
+        "git -C shop diff",
+        "git log -p",
+        "npm test -- --json",
+        "find . -name '*.log' | xargs cat",
+        "python -c 'print(open(\"log\").read())'",
+        "python3 - <<END\nprint(1)\nEND",
+        "for day in $(seq 200); do echo $day; done",
+    ] {
+        assert_eq!(agent.reads(command, &log(200)), None, "{command}");
+    }
+    assert_eq!(agent.reads("cargo test", &log(20)), None);
+    assert_eq!(fs::read_dir(agent.dir.path().join("recursive/outputs")).unwrap().count(), 1);
+}
+
+#[test]
+fn an_unknown_program_keeps_its_tables_documents_and_patches() {
+    for data in [
+        lines(200, |row| format!("{row},paid,{}", row * 7)),
+        lines(200, |row| format!("{row}   {}   0.5", row * 7)),
+        lines(200, |row| format!("{{\"id\": {row}}}")),
+        format!("[\n{}]\n", lines(200, |row| format!("  {{ \"id\": {row} }},"))),
+        format!("@@ -1,0 +1,200 @@\n{}", lines(200, |row| format!("+let limit = {row};"))),
+    ] {
+        assert_eq!(Agent::new().reads("./report", &data), None, "{data}");
+    }
+}
+
+#[test]
+fn crlf_is_not_progress_but_a_lone_return_is() {
+    let names = lines(100, |index| format!("checked the {} module\r", word(index)));
+    assert_eq!(Agent::new().reads("./check", &names), None);
+    let reduced = Agent::new().reads("./check", &(names.replace('\n', "") + "done\r\n")).unwrap();
+    assert!(reduced.starts_with("[... 99 lines]\nchecked the zz module\ndone\n[Full output: "), "{reduced}");
+}
+
+#[test]
+fn the_only_failure_in_the_middle_of_50_000_lines_stays() {
+    let failure = "error: the ledger is out of balance\n  in account 7\n";
+    let reduced = Agent::new().reads_truncated("./import", &(log(25_000) + failure + &log(25_000)));
+    assert!(
+        reduced.contains(&format!("record 24999 of the day\n{failure}")) && reduced.len() < 1000,
+        "{reduced}"
+    );
+    assert!(reduced.contains("\n\nCommand exited with code 1\n[Full output: "));
+
+    let varied = lines(25_000, |index| format!("processed {}", word(index)));
+    let errors = lines(25_000, |index| format!("error: retrying request {index}"));
+    for noise in [varied, errors] {
+        assert!(
+            Agent::new().reads_truncated("./import", &format!("{noise}{failure}{noise}")).contains(failure)
+        );
+    }
+}
+
+#[test]
+fn an_odd_line_stays_without_any_word_for_an_error() {
+    let requests =
+        |status| lines(if status == 200 { 5000 } else { 1 }, |at| format!("GET /item/{at} {status}"));
+    let output = [requests(200), requests(503), requests(200), "磁盘已满\n".into(), requests(200)].concat();
+    let reduced = Agent::new().reads_truncated("./load", &output);
+    assert!(
+        reduced.contains("GET /item/0 503\n") && reduced.contains("磁盘已满\n") && reduced.len() < 1000,
+        "{reduced}"
+    );
+}
+
+#[test]
+fn the_detail_of_an_error_is_not_folded() {
+    let failure =
+        "AssertionError: lists differ\n".to_owned() + &lines(60, |id| format!("-  order {id} is open"));
+    assert!(Agent::new().reads("./check", &(log(200) + &failure + &log(200))).unwrap().contains(&failure));
+}
+
+#[test]
+fn a_line_too_long_for_any_result_keeps_both_ends() {
+    let reduced = Agent::new().reads_truncated("./bundle", &format!("start{}end", "é".repeat(500_000)));
+    assert!(
+        reduced.starts_with("starté") && reduced.contains("[... 996008 bytes]") && reduced.contains("éend\n")
+    );
+}
+
+#[test]
+fn a_timeout_shows_where_the_command_hung() {
+    let agent = Agent::new();
+    let output = lines(3000, |test| format!("=== RUN   Test{test}\n--- PASS: Test{test} (0.00s)"))
+        + "=== RUN   TestLock\n";
+    let (_, text) = agent.truncate(&output);
+    let reduced = agent.reads("go test -v", &(text + "\n\nCommand timed out after 5 seconds")).unwrap();
+    assert!(reduced.contains("=== RUN   TestLock\n\nCommand timed out after 5 seconds\n"), "{reduced}");
+}
+
+#[test]
+fn a_notice_that_the_command_printed_opens_no_file() {
+    let agent = Agent::new();
+    let notes = agent.dir.path().join("notes.txt");
+    fs::write(&notes, log(3000)).unwrap();
+    let text =
+        format!("{}\n[Showing lines 1-2 of 9. Full output: {}]\n\nCommand aborted", log(99), notes.display());
+    assert_eq!(agent.reads("./import", &text), None);
+}
+
+#[test]
+fn a_failing_reducer_passes_the_original_through_and_says_why() {
+    let agent = Agent::new();
+    fs::write(agent.dir.path().join("recursive"), "not a directory").unwrap();
+    assert_eq!(agent.reads("./import", &log(200)), None);
+    let mut copied = Vec::new();
+    agent.reducer.filter("./import", None, log(200).as_bytes(), &mut copied).unwrap();
+    assert_eq!(copied, log(200).as_bytes());
+    assert!(agent.reducer.stats().last_error.unwrap().contains("save the full output"));
+}
+
+#[test]
+fn stats_count_what_the_model_was_spared() {
+    let agent = Agent::new();
+    let reduced = agent.reads("./import", &log(200)).unwrap();
+    agent.reads("cat log", &log(200));
+    let stats = agent.reducer.stats();
+    assert_eq!((stats.bytes_in, stats.bytes_out), (log(200).len() as u64, reduced.len() as u64));
+}
+
+#[test]
+fn listings_are_grouped_and_keep_their_notice() {
+    let reducer = Agent::new().reducer;
+    let matches =
+        lines(60, |at| format!("src/2024-01-02-orders.rs:{at}: total\nsrc/2024-01-02-orders.rs-{at}- }}"));
+    let grouped = reducer.listing("grep", &(matches + "\n[60 matches limit reached]")).unwrap();
+    assert!(
+        grouped.starts_with("[Grouped by file]\nsrc/2024-01-02-orders.rs\n :0: total\n -0- }\n :1: total\n")
+    );
+    assert!(grouped.ends_with(" -59- }\n\n[60 matches limit reached]"));
+    let paths = lines(99, |at| format!("src/orders/{at}.rs"));
+    assert!(reducer.listing("find", &paths).unwrap().contains("\nsrc/orders/\n 0.rs\n 1.rs\n"));
+    assert_eq!(reducer.listing("read", &paths), None);
+    assert_eq!(reducer.listing("ls", &lines(400, word)), None);
+}
+
+#[test]
+fn the_command_filters_stdin() {
+    let agent = tempfile::tempdir().unwrap();
+    let run = |command: &str, input: &[u8]| {
+        let mut ypi = Command::new(env!("CARGO_BIN_EXE_ypi"));
+        ypi.args(["reduce", "--command", command, "--exit", "101"]).env("PI_CODING_AGENT_DIR", agent.path());
+        let mut child = ypi.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success());
+        output.stdout
+    };
+    let output = capture("cargo-test-fail");
+    let reduced = String::from_utf8(run("cargo test", output.as_bytes())).unwrap();
+    assert!(reduced.contains("right: 299") && reduced.len() < output.len() / 5);
+    assert_eq!(fs::read_to_string(saved_path(&reduced)).unwrap(), output);
+    assert_eq!(run("cat log", output.as_bytes()), output.as_bytes());
+    assert_eq!(run("cargo test", b"\xff\r\n\x1b[1m"), b"\xff\r\n\x1b[1m");
+    assert_eq!(run("cargo test", b""), b"");
+}

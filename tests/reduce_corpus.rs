@@ -1,0 +1,54 @@
+//! The reducer on real output of real tools: see `corpus/README.md`.
+
+use std::fs;
+use std::path::Path;
+
+use anstream::adapter::strip_str;
+use pi_recursive::home::Home;
+use pi_recursive::reduce::Reducer;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    command: String,
+    exit: i32,
+    facts: Vec<String>,
+}
+
+/// Fails if a fact is lost from any capture as `saved_as` spells it. Returns the share of bytes left.
+fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus").join(set);
+    let agent = tempfile::tempdir().unwrap();
+    let reducer = Reducer::new(Home::new(agent.path()));
+    let (mut before, mut after, mut lost) = (0, 0, Vec::new());
+    for line in fs::read_to_string(dir.join("cases.jsonl")).unwrap().lines() {
+        let case: Case = serde_json::from_str(line).unwrap();
+        let output = saved_as(&fs::read_to_string(dir.join(format!("{}.txt", case.name))).unwrap());
+        let mut reduced = Vec::new();
+        reducer.filter(&case.command, Some(case.exit), output.as_bytes(), &mut reduced).unwrap();
+        // The length of the temporary directory's name differs between machines.
+        let reduced =
+            String::from_utf8(reduced).unwrap().replace(agent.path().to_str().unwrap(), "~/.pi/agent");
+        let words = strip_str(&reduced).to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        let missing = case.facts.iter().filter(|fact| !words.contains(*fact));
+        lost.extend(missing.map(|fact| format!("{}: {fact}", case.name)));
+        before += output.len();
+        after += reduced.len();
+    }
+    assert_eq!(lost, [""; 0]);
+    assert_eq!(reducer.stats().last_error, None);
+    after as f64 / before as f64
+}
+
+#[test]
+fn the_tuning_set_shrinks_and_loses_no_fact() {
+    let share = share_left("tuning", str::to_owned);
+    assert!(share < 0.22, "{share}");
+}
+
+#[test]
+fn windows_line_ends_change_nothing() {
+    let share = share_left("tuning", |output| output.replace('\n', "\r\n"));
+    assert!(share < 0.22, "{share}");
+}
