@@ -29,7 +29,9 @@ impl Pool {
         let change = self.unapplied(id)?;
         let files = into.map_or_else(|| self.checkout_files(), |parent| parent.slot.files())?;
         let journal = self.path("apply.json");
-        for attempt in 1.. {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
             let from = into.map_or_else(|| self.scan_checkout(), |parent| parent.scan(&parent.lease()?))?;
             let to = files.git.merge(&change.stored.base, &from, &change.stored.result)?.clean()?;
             let deltas = files.git.deltas(&from, &to)?;
@@ -40,6 +42,10 @@ impl Pool {
                 )?;
             }
             match files.install(&from, &to, &deltas, &change.stored.endings) {
+                // Tracks them there, in case they are ignored.
+                Ok(()) if into.is_some() => {
+                    break files.note(deltas.into_iter().map(|delta| delta.path)).map(drop)?;
+                }
                 Ok(()) => break,
                 Err(error) => {
                     records::remove(&journal)?;

@@ -9,8 +9,9 @@ use super::change::Stored;
 use super::error::{At, shown};
 use super::git::{ABSENT, Oid, call_in};
 use super::install::Ending;
-use super::jj::{Current, Known};
+use super::jj::Current;
 use super::lent::{Lease, Term};
+use super::program::together;
 use super::records::{self, Lock};
 use super::slot::Slot;
 use super::{Change, Kind, Result, Workspace};
@@ -25,13 +26,22 @@ impl Workspace {
         let _held = if alive.is_none() { Some(Lock::wait(&self.slot.lock_file())?) } else { None };
         let lease = self.lease()?;
         let pool = &self.slot.pool;
-        let mut tree = self.scan(&lease)?;
+        let is_jj = pool.repo().kind() == Kind::Jj;
+        let had_shell = lease.term != Term::Child || self.had_shell();
+        let provided =
+            if had_shell { [lease.submodules.clone(), self.provided()?].concat() } else { Vec::new() };
+        let look = || lease.mirror.as_ref().and_then(|_| pool.jj().look(&self.slot, &provided).ok());
+
+        // Without a shell there is no nested repository, the one thing that jj's scan would miss.
+        let (seen, tree) =
+            if had_shell { together(look, || self.scan(&lease).map(Some)) } else { (look(), Ok(None)) };
+        let adopt = || self.adopt(&lease, seen.as_ref()?).ok();
+        let mut tree = tree?.or_else(adopt).map_or_else(|| self.scan(&lease), Ok)?;
         let is_wanted = lease.term != Term::Disposable;
         if is_wanted {
             *self.notes.lock() = self.left_out(&lease)?;
         }
-        let is_jj = pool.repo().kind() == Kind::Jj;
-        let mirrored = if is_jj { self.mirror(&lease, &mut tree).ok().flatten() } else { None };
+        let mirrored = seen.and_then(|seen| self.mirror(&lease, seen, &provided, &mut tree).ok()?);
         let earlier = lease.resumes.as_ref().and_then(|id| pool.unapplied(id).ok().filter(|it| it.id == *id));
         let (change, is_new) = match earlier {
             Some(same) if (&same.stored.base, &same.stored.result.tree) == (&lease.base, &tree) => {
@@ -47,9 +57,9 @@ impl Workspace {
             }
         };
         let released = match mirrored {
-            Some(current) => self.slot.release_from_jj(current, tree, is_new),
+            Some(current) => self.slot.release_from_jj(current, tree, is_new, had_shell),
             None if is_jj => self.slot.destroy(true),
-            None => self.slot.release(None),
+            None => self.slot.release(tree, None, had_shell),
         };
         if let Err(error) = released {
             tracing::warn!(%error, slot = self.slot.name, "the workspace is left for the next start");
@@ -67,19 +77,32 @@ impl Workspace {
         self.finish().map(drop)
     }
 
+    /// The workspace's files, found from what jj has just recorded instead of by a second scan.
+    fn adopt(&self, lease: &Lease, seen: &Current) -> Result<Oid> {
+        let files = self.slot.files()?;
+        let mut deltas = files.git.deltas(&files.tree()?, &seen.commit)?;
+        deltas.retain(|delta| !lease.submodules.contains(&delta.path));
+        files.note(deltas.into_iter().map(|delta| delta.path))
+    }
+
     /// Makes the workspace's files one jj change. Adds to `tree` the ignored files that jj
     /// tracks there.
-    fn mirror(&self, lease: &Lease, tree: &mut Oid) -> Result<Option<Current>> {
+    fn mirror(
+        &self,
+        lease: &Lease,
+        seen: Current,
+        provided: &[PathBuf],
+        tree: &mut Oid,
+    ) -> Result<Option<Current>> {
         let Some(base) = &lease.mirror else { return Ok(None) };
-        let (pool, provided) = (&self.slot.pool, [lease.submodules.clone(), self.provided()?].concat());
-        let _only_writer = pool.lock("jj")?;
-        let current = pool.jj().record(&self.slot, tree, &provided)?;
+        let pool = &self.slot.pool;
+        let current = pool.jj().track_missed(&self.slot, seen, tree, provided)?;
         let deltas = pool.git()?.deltas(tree, &current.commit)?;
         let added = deltas.into_iter().filter(|delta| delta.old_mode == ABSENT).map(|delta| delta.path);
         let own = |path: &PathBuf| !provided.iter().any(|it| path.starts_with(it));
         let forced = added.filter(own).collect::<Vec<_>>();
         if !forced.is_empty() {
-            *tree = self.slot.files()?.update(|draft| draft.force(&forced).and_then(|()| draft.tree()))?;
+            *tree = self.slot.files()?.note(forced)?;
         }
         pool.jj().flatten(&self.slot, current, base, &lease.owner.message()).map(Some)
     }
@@ -88,12 +111,9 @@ impl Workspace {
     fn mirror_elsewhere(&self, lease: &Lease, tree: &Oid) -> Result<Current> {
         let pool = &self.slot.pool;
         let (slot, _lock, _) = pool.prepare_slot(&lease.base, &lease.owner.message())?;
-        let recorded = slot.files()?.reset(tree).and_then(|()| {
-            let _only_writer = pool.lock("jj")?;
-            pool.jj().record(&slot, tree, &[])
-        });
+        let recorded = slot.files()?.reset(tree).and_then(|()| pool.jj().record(&slot, tree));
         let current = recorded.or_else(|error| slot.give_up(error))?;
-        slot.release_from_jj(current.clone(), tree.clone(), true).map(|()| current)
+        slot.release_from_jj(current.clone(), tree.clone(), true, false).map(|()| current)
     }
 
     fn store(
@@ -158,7 +178,7 @@ impl Workspace {
         for submodule in &lease.submodules {
             let dir = self.root().join(submodule);
             if dir.join(".git").exists() {
-                records::replace(&self.slot.spoiled_file(), b"")?;
+                self.slot.spoil()?;
                 let args = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
                 let edited = call_in(pool.repo(), &dir, &args).paths()?;
                 in_submodules.extend(edited.iter().map(|path| submodule.join(path)));
@@ -190,13 +210,13 @@ impl Workspace {
 
 impl Slot {
     /// Moves off the jj change `current`, whose files are `tree`, and returns to the pool.
-    fn release_from_jj(&self, current: Current, tree: Oid, keep: bool) -> Result<()> {
+    fn release_from_jj(&self, current: Current, tree: Oid, keep: bool, had_shell: bool) -> Result<()> {
         let parked = self.pool.lock("jj").and_then(|_only_writer| {
             self.pool.jj().park(self)?;
             if keep { Ok(()) } else { self.pool.jj().abandon(&current.commit) }
         });
         match parked {
-            Ok(()) => self.release(Some(Known { tree, commit: current.commit })),
+            Ok(()) => self.release(tree, Some(current.commit), had_shell),
             Err(_) => self.destroy(!keep),
         }
     }

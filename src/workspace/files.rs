@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::error::At;
 use super::git::{Git, Oid, call_in};
 use super::program::{Call, fields};
-use super::{Result, os, records};
+use super::{Kind, Result, os, records};
 
 /// How often a scan is tried while files change under it.
 const ATTEMPTS: usize = 3;
@@ -42,6 +42,8 @@ pub struct Scan {
 impl Files<'_> {
     pub fn call(&self, args: &[&str]) -> Call {
         let mut settings = vec![format!("core.excludesFile={}", self.ignore_file.display())];
+        // A worktree's index is copied for the child, whose tools may insist on its checksum.
+        settings.push(format!("index.skipHash={}", !self.lent || self.git.repo.kind() == Kind::Jj));
         if self.lent && os::HAS_MODES {
             settings.extend(["core.fileMode=true", "core.trustctime=true"].map(String::from));
         }
@@ -49,8 +51,9 @@ impl Files<'_> {
         call.env("GIT_WORK_TREE", &self.root).env("GIT_INDEX_FILE", &self.index)
     }
 
-    /// Ignores what the user ignores everywhere, jj's own directory, and `more`.
-    pub fn ignore(&self, more: &[PathBuf]) -> Result<()> {
+    /// Ignores what the user ignores everywhere, jj's own directory, and `more`. Says whether
+    /// that differs from before.
+    pub fn ignore(&self, more: &[PathBuf]) -> Result<bool> {
         let mut rules = fs::read(&self.git.global_ignore).unwrap_or_default();
         rules.extend(b"\n.jj/\n");
         for path in more {
@@ -59,9 +62,9 @@ impl Files<'_> {
             rules.extend(format!("/{literal}\n").bytes());
         }
         if fs::read(&self.ignore_file).is_ok_and(|old| old == rules) {
-            return Ok(());
+            return Ok(false);
         }
-        records::replace(&self.ignore_file, &rules)
+        records::replace(&self.ignore_file, &rules).map(|()| true)
     }
 
     /// Does `work` on a draft of the index that replaces it on success, so that a killed process
@@ -115,7 +118,34 @@ impl Files<'_> {
     /// Makes the directory hold `tree` and, apart from ignored files, nothing else.
     pub fn reset(&self, tree: &Oid) -> Result<()> {
         self.update(|draft| draft.call(&["read-tree", "--reset", "-u", tree.as_str()]).run())?;
+        self.clean()
+    }
+
+    /// As [`Files::reset`], for a directory known to hold `from`, and if `is_tidy` no empty directory.
+    pub fn switch(&self, from: &Oid, to: &Oid, is_tidy: bool) -> Result<()> {
+        let deltas = self.git.deltas(from, to)?;
+        let step = |draft: &Self| draft.call(&["read-tree", "-m", "-u", to.as_str()]).run();
+        if !deltas.is_empty() && self.update(step).is_err() {
+            return self.reset(to);
+        }
+        if is_tidy && !deltas.iter().any(|delta| delta.path.ends_with(".gitignore")) {
+            Ok(())
+        } else {
+            self.clean()
+        }
+    }
+
+    fn clean(&self) -> Result<()> {
         self.call(&["clean", "-ffdq"]).run().map(drop)
+    }
+
+    /// Stores `paths`, the only files that changed, whether they are ignored or gone.
+    pub fn note(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<Oid> {
+        self.update(|draft| {
+            let args = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+            draft.call(&args).input_paths(paths).run()?;
+            draft.tree()
+        })
     }
 
     pub fn entries(&self) -> Result<Vec<Entry>> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::shown;
 use super::git::{ABSENT, Oid, SUBMODULE};
-use super::program::Call;
+use super::program::{Call, together};
 use super::slot::Slot;
 use super::{Error, Pool, Result, records};
 
@@ -76,12 +76,12 @@ impl Jj<'_> {
     }
 
     /// A command that reads and writes no working file.
-    pub fn blind(&self, dir: &Path, args: &[&str]) -> Call {
+    fn blind(&self, dir: &Path, args: &[&str]) -> Call {
         self.call(dir, args).arg("--ignore-working-copy").arg("--ignore-immutable")
     }
 
     /// A command that first records all of the slot's files, except the `provided` ones.
-    pub fn seeing(&self, slot: &Slot, provided: &[PathBuf], args: &[&str]) -> Call {
+    fn seeing(&self, slot: &Slot, provided: &[PathBuf], args: &[&str]) -> Call {
         let except = provided.iter().take(PATHS_PER_CALL).map(|path| format!(" ~ {}", fileset(path)));
         let tracked = serde_json::Value::from(format!("all(){}", except.collect::<String>()));
         // jj drops every `--config` before the subcommand if there is one after it.
@@ -121,32 +121,64 @@ impl Jj<'_> {
         if retire { self.abandon(&commit) } else { Ok(()) }
     }
 
-    /// Starts a change in a slot whose files are the tree `base`. Returns a commit of those files.
-    pub fn begin(&self, slot: &Slot, base: &Oid, message: &str, seen: Option<Known>) -> Result<Known> {
-        let _only_writer = self.0.lock("jj")?;
+    /// Starts a change on the tree `base`, while `write_files` puts it in the slot. Returns a commit
+    /// of those files.
+    pub fn begin(
+        &self,
+        slot: &Slot,
+        base: &Oid,
+        message: &str,
+        seen: Option<Known>,
+        write_files: impl FnOnce() -> Result<()>,
+    ) -> Result<Known> {
         let latest_file = self.0.path("scan/jj.json");
-        let latest = records::read::<Known>(&latest_file).ok().flatten();
-        if let Some(seen) = &seen
-            && let Some(known) =
-                [Some(seen), latest.as_ref()].into_iter().flatten().find(|it| it.tree == *base)
-        {
-            let stacked = self.stack(slot, &known.commit, &seen.commit, message);
-            return stacked.map(|()| known.clone()).inspect_err(|_| drop(records::remove(&latest_file)));
+        let from_known = || {
+            let _only_writer = self.0.lock("jj")?;
+            let latest = records::read::<Known>(&latest_file).ok().flatten();
+            let known = [seen.clone(), latest].into_iter().flatten().find(|it| it.tree == *base);
+            match (known, &seen) {
+                (Some(known), Some(seen)) => {
+                    self.stack(slot, &known.commit, &seen.commit, message).map(|()| Some(known))
+                }
+                _ => self.start(slot, "root()", BASE, seen.as_ref().map(|seen| &seen.commit)).map(|()| None),
+            }
+        };
+        let (known, written) = together(from_known, write_files);
+        written?;
+        if let Some(known) = known.inspect_err(|_| drop(records::remove(&latest_file)))? {
+            return Ok(known);
         }
-        self.start(slot, "root()", BASE, seen.as_ref().map(|seen| &seen.commit))?;
-        let known = Known { commit: self.record(slot, base, &[])?.commit, tree: base.clone() };
+        let known = Known { commit: self.record(slot, base)?.commit, tree: base.clone() };
+        let _only_writer = self.0.lock("jj")?;
         self.start(slot, "@", message, None)?;
         records::write(&latest_file, &known).map(|()| known)
     }
 
     /// Has jj record the slot's files, which are the tree `files`.
-    pub fn record(&self, slot: &Slot, files: &Oid, provided: &[PathBuf]) -> Result<Current> {
-        let current = self.current(|args| self.seeing(slot, provided, args))?;
+    pub fn record(&self, slot: &Slot, files: &Oid) -> Result<Current> {
+        self.track_missed(slot, self.look(slot, &[])?, files, &[])
+    }
+
+    /// Has jj record the files that it does not ignore.
+    pub fn look(&self, slot: &Slot, provided: &[PathBuf]) -> Result<Current> {
+        let _only_writer = self.0.lock("jj")?;
+        self.current(|args| self.seeing(slot, provided, args))
+    }
+
+    /// Has jj record the ignored files of the tree `files` too.
+    pub fn track_missed(
+        &self,
+        slot: &Slot,
+        current: Current,
+        files: &Oid,
+        provided: &[PathBuf],
+    ) -> Result<Current> {
         let mut missed = self.0.git()?.deltas(&current.commit, files)?;
         missed.retain(|delta| delta.old_mode == ABSENT && delta.mode != SUBMODULE);
         if missed.is_empty() {
             return Ok(current);
         }
+        let _only_writer = self.0.lock("jj")?;
         for some in missed.chunks(PATHS_PER_CALL) {
             let track = self.seeing(slot, provided, &["file", "track", "--include-ignored"]);
             some.iter().map(|delta| fileset(&delta.path)).fold(track, Call::arg).run()?;
@@ -163,6 +195,7 @@ impl Jj<'_> {
         {
             return Ok(current);
         }
+        let _only_writer = self.0.lock("jj")?;
         self.stack(slot, &base.commit, &current.commit, message)?;
         self.abandon(&current.commit)?;
         self.current(|args| self.blind(&slot.root, args))
@@ -170,13 +203,19 @@ impl Jj<'_> {
 
     /// Makes a commit of `tree` on `parent`, which the slot holds, and leaves the slot above it.
     pub fn commit(&self, slot: &Slot, parent: &Oid, tree: &Oid, message: &str) -> Result<Oid> {
-        let _only_writer = self.0.lock("jj")?;
-        let copy = self.current(|args| self.seeing(slot, &[], args))?.commit;
+        for submodule in slot.files()?.submodules()? {
+            // jj checks one out only where there is no directory, and never looks there again.
+            records::remove(&slot.root.join(submodule))?;
+            slot.spoil()?;
+        }
+        let copy = self.look(slot, &[])?.commit;
+        let only_writer = self.0.lock("jj")?;
         self.seeing(slot, &[], &["new", parent.as_str(), &format!("--message={message}")]).run()?;
         self.abandon(&copy)?;
+        drop(only_writer);
         slot.files()?.reset(tree)?;
-        let commit = self.record(slot, tree, &[])?.commit;
-        self.start(slot, "@", CHECK, None)?;
+        let commit = self.record(slot, tree)?.commit;
+        self.0.lock("jj").and_then(|_only_writer| self.start(slot, "@", CHECK, None))?;
         let files = shown(self.0.git()?.deltas(&commit, tree)?.iter().map(|delta| &delta.path));
         if files.is_empty() { Ok(commit) } else { Err(Error::Unrecordable { files }) }
     }

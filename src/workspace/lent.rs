@@ -136,7 +136,7 @@ impl Workspace {
             draft.scan(&lease.submodules)
         })?;
         if scan.found_repository {
-            records::replace(&self.slot.spoiled_file(), b"")?;
+            self.slot.spoil()?;
         }
         Ok(scan.tree)
     }

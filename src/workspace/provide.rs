@@ -16,7 +16,7 @@ use super::{Error, Result, Workspace, os, records};
 const CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
 
 impl Workspace {
-    /// Readies the workspace for shell commands. Only the first call does any work.
+    /// Must precede every shell command, or other program, in the workspace. Only the first call does any work.
     pub fn prepare_shell(&self) -> Result<()> {
         let _only_one = self.preparing.lock();
         if self.is_prepared() {
@@ -26,12 +26,18 @@ impl Workspace {
         let done = self.slot.dir.join("prepared");
         if !fs::read_to_string(&done).is_ok_and(|lease| lease == self.lease_id) {
             self.lease()?;
+            records::replace(&self.slot.dir.join("shell"), self.lease_id.as_bytes())?;
             self.provide()?;
             self.run_setup()?;
             records::replace(&done, self.lease_id.as_bytes())?;
         }
         self.prepared.store(true, Ordering::Release);
         Ok(())
+    }
+
+    /// Whether anything but file tools may have run here, also in a process that has died.
+    pub(super) fn had_shell(&self) -> bool {
+        fs::read_to_string(self.slot.dir.join("shell")).is_ok_and(|lease| lease == self.lease_id)
     }
 
     pub(super) fn is_prepared(&self) -> bool {

@@ -8,12 +8,13 @@
 use std::cmp::Reverse;
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::error::At;
 use super::files::Files;
-use super::git::Commit;
+use super::git::{Commit, Oid};
 use super::jj::Known;
 use super::records::{self, Lock};
 use super::{Error, Kind, Pool, Result};
@@ -31,9 +32,17 @@ pub struct Slot {
 #[derive(Serialize, Deserialize)]
 pub struct Idle {
     pub kind: Kind,
-    /// What jj last saw in the directory.
-    pub seen: Option<Known>,
+    /// The files that it holds, which are also what its index holds.
+    pub tree: Oid,
+    /// The commit in which jj last recorded them.
+    pub seen: Option<Oid>,
+    /// A shell ran there, which can leave empty directories.
+    pub had_shell: bool,
 }
+
+/// For this long, the files of an idle slot are taken to be as its last scan found them. Reading
+/// every file's metadata again is most of what a workspace costs.
+const FRESH_FOR: Duration = Duration::from_secs(60);
 
 impl Pool {
     pub(super) fn slot(&self, name: &str) -> Slot {
@@ -61,8 +70,9 @@ impl Pool {
         for (slot, _) in idle {
             let Some(lock) = Lock::attempt(&slot.lock_file())? else { continue };
             let Ok(Some(idle)) = records::read::<Idle>(&slot.idle_file()) else { continue };
+            let is_fresh = !records::older_than(&slot.idle_file(), FRESH_FOR);
             records::remove(&slot.idle_file())?;
-            match (idle.kind == self.repo().kind()).then(|| slot.fill(base, message, idle.seen)) {
+            match (idle.kind == self.repo().kind()).then(|| slot.fill(base, message, Some(&idle), is_fresh)) {
                 Some(Ok(mirror)) => return Ok((slot, lock, mirror)),
                 _ => slot.destroy(true)?,
             }
@@ -70,7 +80,7 @@ impl Pool {
         self.expire();
         let slot = self.slot(&format!("rlm-{}", crate::ids::random_hex(4)));
         let lock = Lock::wait(&slot.lock_file())?;
-        match slot.create(base).and_then(|()| slot.fill(base, message, None)) {
+        match slot.create(base).and_then(|()| slot.fill(base, message, None, false)) {
             Ok(mirror) => Ok((slot, lock, mirror)),
             Err(error) => slot.give_up(error),
         }
@@ -90,9 +100,9 @@ impl Slot {
         self.dir.with_extension("lease")
     }
 
-    /// Exists once the directory holds something that a reset would not remove.
-    pub fn spoiled_file(&self) -> PathBuf {
-        self.dir.join("spoiled")
+    /// Keeps the slot from being lent again, as it holds something that a reset would not remove.
+    pub fn spoil(&self) -> Result<()> {
+        records::replace(&self.dir.join("spoiled"), b"")
     }
 
     pub fn files(&self) -> Result<Files<'_>> {
@@ -108,13 +118,24 @@ impl Slot {
         }
     }
 
-    fn fill(&self, base: &Commit, message: &str, seen: Option<Known>) -> Result<Option<Known>> {
+    fn fill(
+        &self,
+        base: &Commit,
+        message: &str,
+        idle: Option<&Idle>,
+        is_fresh: bool,
+    ) -> Result<Option<Known>> {
         let files = self.files()?;
-        files.ignore(&[])?;
-        files.reset(&base.tree)?;
+        self.root.metadata().at(&self.root)?;
+        let has_same_rules = !files.ignore(&[])?;
+        let write_files = || match idle.filter(|_| is_fresh) {
+            Some(idle) => files.switch(&idle.tree, &base.tree, has_same_rules && !idle.had_shell),
+            None => files.reset(&base.tree),
+        };
+        let seen = idle.and_then(|idle| Some(Known { tree: idle.tree.clone(), commit: idle.seen.clone()? }));
         match self.pool.repo().kind() {
-            Kind::Git => self.point_worktree(base).map(|()| None),
-            Kind::Jj => self.pool.jj().begin(self, &base.tree, message, seen).map(Some),
+            Kind::Git => write_files().and_then(|()| self.point_worktree(base)).map(|()| None),
+            Kind::Jj => self.pool.jj().begin(self, &base.tree, message, seen, write_files).map(Some),
         }
     }
 
@@ -128,12 +149,15 @@ impl Slot {
     }
 
     /// Returns the slot, whose work is safe elsewhere, to the pool, or removes it if that is full.
-    pub fn release(&self, seen: Option<Known>) -> Result<()> {
+    pub fn release(&self, tree: Oid, seen: Option<Oid>, had_shell: bool) -> Result<()> {
         records::remove(&self.lease_file())?;
-        if !self.spoiled_file().exists() {
+        if !self.dir.join("spoiled").exists() {
             let _counting = self.pool.lock("idle")?;
             if self.pool.slots()?.iter().filter(|(_, idle)| *idle).count() < self.pool.0.options.max_idle {
-                return records::write(&self.idle_file(), &Idle { kind: self.pool.repo().kind(), seen });
+                return records::write(
+                    &self.idle_file(),
+                    &Idle { kind: self.pool.repo().kind(), tree, seen, had_shell },
+                );
             }
         }
         self.destroy(true)

@@ -68,7 +68,7 @@ impl Pool {
             return Ok(Some(change).filter(|change| !change.applied));
         }
         // A command of the dead child may still be running there, so no other child gets it.
-        records::replace(&slot.spoiled_file(), b"")?;
+        slot.spoil()?;
         Workspace::new(slot, Some(lock), &lease).finish()
     }
 

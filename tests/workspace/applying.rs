@@ -60,14 +60,15 @@ fn a_grandchilds_change_goes_to_its_parent(project: Project) {
     project.sh_in(&child, "echo child > one");
     let grandchild = pool.checkout(&pool.snapshot(Some(&child)).unwrap(), owner()).unwrap();
     assert_eq!(grandchild.map(&child.root().join("one")), grandchild.root().join("one"));
-    project.sh_in(&grandchild, "cp one two");
+    project.sh_in(&grandchild, "cp one two; mkdir build; echo forced > build/f");
+    project.sh_in(&grandchild, project.either("git add -f build", "jj file track --include-ignored build"));
     project.sh_in(&child, "echo later >> one");
     let inner = grandchild.finish().unwrap().unwrap();
-    assert_eq!(inner.files, ["two"]);
+    assert_eq!(inner.files, ["build/f", "two"]);
     pool.apply(&inner.id, Some(&child)).unwrap();
     assert_eq!(project.files(), before);
     pool.apply(&child.finish().unwrap().unwrap().id, None).unwrap();
-    assert_eq!(project.sh("cat one two"), "child\nlater\nchild");
+    assert_eq!(project.sh("cat one two build/f"), "child\nlater\nchild\nforced");
 }
 
 fn an_edit_follows_the_parents_rename(project: Project) {

@@ -12,6 +12,8 @@ everywhere!(
     the_childs_own_commits_are_one_change,
     the_parent_amends_while_the_child_runs,
     a_reused_workspace_keeps_only_ignored_files,
+    children_without_a_shell_share_a_workspace_in_turn,
+    an_idle_workspace_is_checked_after_a_while,
     a_resumed_child_ends_with_one_change,
     hostile_configuration_drops_nothing,
     tracked_files_count_although_ignored,
@@ -48,7 +50,7 @@ fn the_child_sees_the_files_as_they_are(project: Project) {
 
 fn every_kind_of_file_survives(project: Project) {
     let child = project.child();
-    project.sh_in(&child, EVERY_KIND);
+    project.write_in(&child, EVERY_KIND);
     let made = listing(child.root());
     let change = child.finish().unwrap().unwrap();
     assert_eq!(change.files.len(), 13, "{:?}", change.files);
@@ -109,6 +111,38 @@ fn a_reused_workspace_keeps_only_ignored_files(project: Project) {
     let status = project.either("git status -s; git status | grep bisect || :", "jj diff -s");
     assert_eq!(project.sh_in(&second, status), "");
     assert!(matches!(first.finish(), Err(Error::Finished)));
+    assert!(second.finish().unwrap().is_none());
+}
+
+fn children_without_a_shell_share_a_workspace_in_turn(project: Project) {
+    let track = project.either("git add -f", "jj file track --include-ignored");
+    project.sh(&format!("echo old > .env; {track} .env"));
+    project.commit();
+    for (script, files) in [
+        ("mkdir d; echo 1 > d/one; echo b > a.txt", &["a.txt", "d/one"][..]),
+        ("echo hidden >> .gitignore; echo h > hidden", &[".gitignore"]),
+        ("rm .env", &[".env"]),
+        ("echo new > .env", &[".env"]),
+        ("echo a > b.txt", &["b.txt"]),
+    ] {
+        let child = project.child();
+        assert_eq!(listing(child.root()), project.files());
+        project.write_in(&child, script);
+        let change = child.finish().unwrap().unwrap();
+        assert_eq!(change.files, files);
+        assert!(
+            project.is_git()
+                || project.sh(&format!("jj diff --name-only -r {}", change.id)) == files.join("\n")
+        );
+    }
+}
+
+fn an_idle_workspace_is_checked_after_a_while(project: Project) {
+    let first = project.child();
+    first.finish().unwrap();
+    project.write_in(&first, "rm a.txt; echo > stray; : > lines.txt; touch -t 202001010000 ../../../*.idle");
+    let second = project.child();
+    assert_eq!((second.root(), listing(second.root())), (first.root(), project.files()));
     assert!(second.finish().unwrap().is_none());
 }
 

@@ -74,6 +74,12 @@ impl Project {
     }
 
     pub fn sh_in(&self, workspace: &Workspace, script: &str) -> String {
+        workspace.prepare_shell().unwrap();
+        self.write_in(workspace, script)
+    }
+
+    /// Stands for a child's file tools, which do not prepare the workspace for a shell.
+    pub fn write_in(&self, workspace: &Workspace, script: &str) -> String {
         shell(&self.top, workspace.root(), script)
     }
 

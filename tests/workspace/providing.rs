@@ -50,7 +50,7 @@ fn included_files_come_along_and_stay_out_of_the_change(project: Project) {
     project.sh("mkdir build; echo secret > .env; echo k > build/a.key; echo l > build/log; echo u > u.key");
     fs::write(project.root.join(".worktreeinclude"), "\u{feff}.env \r\n# keys\r\n\r\n*.key\r\n").unwrap();
     let child = project.child();
-    project.sh_in(&child, "echo mine > u.key");
+    project.write_in(&child, "echo mine > u.key");
     child.prepare_shell().unwrap();
     assert_eq!(project.sh_in(&child, "cat .env build/* u.key; : > .gitignore"), "secret\nk\nmine");
     let change = child.finish().unwrap().unwrap();
@@ -63,7 +63,7 @@ fn included_files_come_along_and_stay_out_of_the_change(project: Project) {
 fn ignored_files_are_read_where_the_parent_has_them(project: Project) {
     project.sh(&format!("{MONOREPO}; mkdir build; echo log > build/out.log"));
     let child = project.child();
-    project.sh_in(&child, "echo child > packages/lib/index.js; rm a.txt");
+    project.write_in(&child, "echo child > packages/lib/index.js; rm a.txt");
     project.sh("echo later > later.txt");
     let read = |path: &str| fs::read_to_string(child.map_for_read(&project.root.join(path))).ok();
     assert_eq!(read("build/out.log").unwrap(), "log\n");
