@@ -50,6 +50,9 @@ impl Explain for Error {
         Some(match self {
             Self::Io { source, .. } if source.kind() == io::ErrorKind::StorageFull => full.into(),
             Self::Failed { message, .. } if message.contains("No space left") => full.into(),
+            Self::Failed { message, .. } if message.contains("unable to write") => {
+                format!("The disk may be full. {full}")
+            }
             Self::Start { program, source } if source.kind() == io::ErrorKind::NotFound => {
                 format!("Install {program}, or set RLM_JJ=0 for read-only children.")
             }

@@ -110,12 +110,16 @@ impl Pool {
             return Ok(git);
         }
         let git = Git::open(self.repo())?;
-        for part in ["slots", "changes", "applied", "patches", "scan"] {
-            self.0.home.dir(self.path(part)).at(&self.path(part))?;
+        // Writing only once lets clean-up and discard work on a full disk.
+        let known = records::read::<Repo>(&self.path("repo.json"))?;
+        if known.is_none_or(|known| known.kind() != self.repo().kind()) {
+            for part in ["slots", "changes", "applied", "patches", "scan"] {
+                self.0.home.dir(self.path(part)).at(&self.path(part))?;
+            }
+            // The home may itself lie in a checkout, such as one of dotfiles.
+            records::replace(&self.0.home.path().join(DIRECTORY).join(".gitignore"), b"*\n")?;
+            records::write(&self.path("repo.json"), self.repo())?;
         }
-        // The home may itself lie in a checkout, such as one of dotfiles.
-        records::replace(&self.0.home.path().join(DIRECTORY).join(".gitignore"), b"*\n")?;
-        records::write(&self.path("repo.json"), self.repo())?;
         Ok(self.0.git.get_or_init(|| git))
     }
 }

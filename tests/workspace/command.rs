@@ -1,7 +1,5 @@
 //! `ypi jobs`, and what a `kill -9` of it leaves.
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::project::Project;
 
 everywhere!(jobs_are_listed_shown_applied_and_discarded, an_apply_that_is_killed_ends_whole_or_not_at_all);
@@ -43,17 +41,13 @@ fn jobs_are_listed_shown_applied_and_discarded(project: Project) {
 fn an_apply_that_is_killed_ends_whole_or_not_at_all(project: Project) {
     let change =
         project.change("mkdir many; for n in $(seq 300); do echo $n > many/$n; done; mv lines.txt moved");
-    // The last git command before the renames kills its caller, having done the first rename for it.
-    let wrapper = project.top.join("bin/git");
-    let script = format!(
-        "#!/bin/sh\ncase \"$*\" in *diff-index*) mv lines.txt .rlm-apply/0; kill -9 $PPID;; esac\nexec {} \"$@\"\n",
-        which::which("git").unwrap().display()
+    // Only renames follow this command. The trap does the first of them, and then kills.
+    let path = project.path_with_trap("*diff-index*", "mv lines.txt .rlm-apply/0; kill -9 $PPID");
+    let mut ypi = project.command(env!("CARGO_BIN_EXE_ypi"));
+    assert_eq!(
+        ypi.args(["jobs", "apply", change.id.as_str()]).env("PATH", path).status().unwrap().code(),
+        None
     );
-    project.sh("mkdir ../bin");
-    std::fs::write(&wrapper, script).unwrap();
-    std::fs::set_permissions(&wrapper, std::fs::Permissions::from_mode(0o755)).unwrap();
-    let ypi = env!("CARGO_BIN_EXE_ypi");
-    project.sh(&format!("! PATH='{}/bin':$PATH '{ypi}' jobs apply {}", project.top.display(), change.id));
     project.pool.recover().unwrap();
     assert!(project.pool.changes().unwrap()[0].applied);
     assert_eq!(project.sh("test ! -e .rlm-apply; cat many/300; ls"), "300\na.txt\nmany\nmoved\nsrc");

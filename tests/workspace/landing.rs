@@ -2,7 +2,7 @@
 
 use pi_recursive::workspace::{Candidate, Error, Workspace};
 
-use crate::project::{Flavor, Project, owner};
+use crate::project::{Flavor, Project, owner, pool_at};
 
 everywhere!(
     held_work_lands_as_one_commit,
@@ -11,6 +11,7 @@ everywhere!(
     a_conflict_is_repaired_in_the_workspace,
     a_target_that_is_not_checked_out_moves_alone,
     a_landing_keeps_submodules,
+    a_landing_killed_half_way_is_completed,
 );
 
 fn task(project: &Project, name: &str, script: &str) -> Workspace {
@@ -125,6 +126,25 @@ fn a_landing_keeps_submodules(project: Project) {
     project.pool.advance(&candidate).unwrap();
     let changed = project.either("git show --format= --name-only main", "jj diff --name-only -r main");
     assert_eq!(project.sh(&format!("{changed}; cat vendor/dep/build/dep.txt")), "one\ndep");
+}
+
+fn a_landing_killed_half_way_is_completed(project: Project) {
+    if std::env::var_os("LAND_HERE").is_some() {
+        let root = std::env::current_dir().unwrap();
+        let pool = pool_at(root.parent().unwrap(), &root, Default::default());
+        let edits = pool.reopen("t1").unwrap().unwrap().edits().unwrap();
+        return pool.advance(&pool.merge(&edits, "main", "Do the task", owner()).unwrap()).unwrap();
+    }
+    drop(task(&project, "t1", "echo task > a.txt"));
+    // This same test, run again as a process that dies as soon as the target has moved.
+    let path = project.path_with_trap("*'rlm: land'*|*'bookmark move'*", "kill -9 $PPID");
+    let mut doomed = project.command(std::env::current_exe().unwrap().to_str().unwrap());
+    doomed.args(["--exact", std::thread::current().name().unwrap()]).env("LAND_HERE", "1").env("PATH", path);
+    assert_eq!(doomed.env("TMPDIR", &project.top).output().unwrap().status.code(), None);
+    assert_eq!(project.sh("cat a.txt"), "a");
+    assert!(project.pool.recover().unwrap().is_empty());
+    assert_eq!(history(&project), "Do the task by Test\nwork by Test");
+    assert_eq!(project.sh(project.either("cat a.txt; git status -s", "cat a.txt; jj diff -s")), "task");
 }
 
 #[test]

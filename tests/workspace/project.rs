@@ -89,6 +89,23 @@ impl Project {
         command
     }
 
+    /// A PATH on which git and jj run `then` after any command whose arguments match `pattern`.
+    pub fn path_with_trap(&self, pattern: &str, then: &str) -> String {
+        let dir = self.top.join("bin");
+        fs::create_dir(&dir).unwrap();
+        for program in ["git", "jj"] {
+            let real = which::which(program).unwrap();
+            let script = format!(
+                "#!/bin/sh\n'{}' \"$@\" || exit\ncase \"$*\" in {pattern}) {then};; esac\n",
+                real.display()
+            );
+            fs::write(self.top.join(program), script).unwrap();
+            // A file that this process has open for writing while another thread forks cannot be run.
+            self.sh(&format!("cp ../{program} ../bin; chmod +x ../bin/{program}"));
+        }
+        format!("{}:{}", dir.display(), std::env::var("PATH").unwrap())
+    }
+
     pub fn child(&self) -> Workspace {
         child_of(&self.pool)
     }
@@ -156,7 +173,7 @@ fn env(top: &Path) -> [(&'static str, PathBuf); 6] {
     ]
 }
 
-fn pool_at(top: &Path, cwd: &Path, options: PoolOptions) -> Pool {
+pub fn pool_at(top: &Path, cwd: &Path, options: PoolOptions) -> Pool {
     let repo = env(top)
         .into_iter()
         .fold(Repo::discover(cwd).unwrap(), |repo, (name, value)| repo.with_env(name, value));
