@@ -19,7 +19,7 @@ pub(super) fn tree(source: &str) -> Option<(Cow<'_, str>, Tree)> {
     let mut indented = Cow::Borrowed(source);
     for (at, _) in source.rmatch_indices("\n\\") {
         let node = tree.root_node().descendant_for_byte_range(at, at + 1)?;
-        if matches!(node.kind(), "word" | "command") {
+        if matches!(node.kind(), "word" | "command") && !source[..at].ends_with('\\') {
             indented.to_mut().insert(at + 1, ' ');
         }
     }
@@ -51,7 +51,7 @@ pub(super) fn skipped_text(words: &[Node], source: &str) -> bool {
         || words.windows(2).map(gap).any(|gap| !gap.contains(['<', '>']) && !is_blank(gap))
 }
 
-/// Whether the grammar took code for a comment or for the marker of a here-document.
+/// Whether the grammar took code for a comment, for the marker of a here-document or for a blank.
 pub(super) fn hides_code(node: Node, source: &str) -> bool {
     let text = typed(node, source);
     match node.kind() {
@@ -60,6 +60,11 @@ pub(super) fn hides_code(node: Node, source: &str) -> bool {
             before.ends_with("\\ ") || before.ends_with(|char| !" \t\n;&|()".contains(char))
         }
         "heredoc_start" => text.contains([';', '&', '|', '<', '>']),
+        "heredoc_end" => text.contains('`') || text.contains("$("),
+        "simple_expansion" => text.trim_start().contains(char::is_whitespace),
+        "herestring_redirect" | "file_redirect" | "variable_assignment" => {
+            skipped_text(&node.children(&mut node.walk()).collect::<Vec<_>>(), source)
+        }
         _ => false,
     }
 }

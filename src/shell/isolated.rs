@@ -127,9 +127,12 @@ impl Shell {
     /// What is the child's to name even beneath the checkout: its workspace and, when the checkout
     /// is the home directory, the data directory around that, with its context and full outputs.
     fn own(&self) -> &Path {
-        let mut beneath = self.workspace.ancestors().take_while(|&it| it != self.checkout);
-        let data = beneath.find(|it| it.ends_with("recursive") && it.starts_with(&self.checkout));
-        data.unwrap_or(&self.workspace)
+        let beneath = |data: &&Path| data.starts_with(&self.checkout) && *data != self.checkout;
+        self.data_directory().filter(beneath).unwrap_or(&self.workspace)
+    }
+
+    fn data_directory(&self) -> Option<&Path> {
+        self.workspace.ancestors().skip(1).find(|it| it.ends_with("recursive"))
     }
 
     fn resolve(&self, text: &str) -> Option<PathBuf> {
@@ -169,7 +172,7 @@ impl Shell {
 
     /// Whether a repository there is one that the child made to try something out.
     fn is_scratch(&self, directory: &Path) -> bool {
-        let pool = self.workspace.parent().unwrap_or(&self.workspace);
+        let pool = self.data_directory().or(self.workspace.parent()).unwrap_or(&self.workspace);
         directory.starts_with(real(&std::env::temp_dir())) && !directory.starts_with(pool)
     }
 }

@@ -214,6 +214,7 @@ impl Walk<'_> {
     ) -> Vec<Node<'tree>> {
         let (mut operator, mut descriptor, mut target, mut quoted) = ("", None, None, false);
         let (mut words, mut following) = (Vec::new(), Vec::new());
+        self.note(node);
         for child in node.children(&mut node.walk()) {
             let text = typed(child, self.source);
             self.line.has_errors |= grammar::hides_code(child, self.source);
