@@ -1,12 +1,26 @@
 //! `ypi read`.
 
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::fault::Fault;
+use crate::outline;
 
+/// Print the outline of a file or directory, or the source of one symbol
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A source file, a Markdown file or a directory
+    path: PathBuf,
+    /// Print this symbol's source: `name`, `Type.method`, `Type::method` or a heading
+    #[arg(long, value_name = "NAME")]
+    symbol: Option<String>,
+}
 
-pub fn run(_: Args) -> Result<ExitCode, Fault> {
-    Err(Fault::new("ypi read is not built yet"))
+pub fn run(args: Args) -> Result<ExitCode, Fault> {
+    let text = outline::read(&args.path, &args.path.to_string_lossy(), args.symbol.as_deref())?;
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }
