@@ -14,7 +14,7 @@ use super::lent::{Lease, Term};
 use super::program::together;
 use super::records::{self, Lock};
 use super::slot::Slot;
-use super::{Change, Kind, Result, Workspace};
+use super::{Change, Error, Kind, Result, Workspace};
 use crate::ids::ChangeId;
 
 impl Workspace {
@@ -24,7 +24,14 @@ impl Workspace {
         let mut alive = self.alive.lock();
         self.lease()?;
         let _held = if alive.is_none() { Some(Lock::wait(&self.slot.lock_file())?) } else { None };
-        let lease = self.lease()?;
+        let change = self.capture(&self.lease()?);
+        let change = change
+            .map_err(|error| Error::Capture { root: self.root().to_owned(), source: Box::new(error) })?;
+        *alive = None;
+        Ok(change)
+    }
+
+    fn capture(&self, lease: &Lease) -> Result<Option<Change>> {
         let pool = &self.slot.pool;
         let is_jj = pool.repo().kind() == Kind::Jj;
         let had_shell = lease.term != Term::Child || self.had_shell();
@@ -34,14 +41,14 @@ impl Workspace {
 
         // Without a shell there is no nested repository, the one thing that jj's scan would miss.
         let (seen, tree) =
-            if had_shell { together(look, || self.scan(&lease).map(Some)) } else { (look(), Ok(None)) };
-        let adopt = || self.adopt(&lease, seen.as_ref()?).ok();
-        let mut tree = tree?.or_else(adopt).map_or_else(|| self.scan(&lease), Ok)?;
+            if had_shell { together(look, || self.scan(lease).map(Some)) } else { (look(), Ok(None)) };
+        let adopt = || self.adopt(lease, seen.as_ref()?).ok();
+        let mut tree = tree?.or_else(adopt).map_or_else(|| self.scan(lease), Ok)?;
         let is_wanted = lease.term != Term::Disposable;
         if is_wanted {
-            *self.notes.lock() = self.left_out(&lease)?;
+            *self.notes.lock() = self.left_out(lease)?;
         }
-        let mirrored = seen.and_then(|seen| self.mirror(&lease, seen, &provided, &mut tree).ok()?);
+        let mirrored = seen.and_then(|seen| self.mirror(lease, seen, &provided, &mut tree).ok()?);
         let earlier = lease.resumes.as_ref().and_then(|id| pool.unapplied(id).ok().filter(|it| it.id == *id));
         let (change, is_new) = match earlier {
             Some(same) if (&same.stored.base, &same.stored.result.tree) == (&lease.base, &tree) => {
@@ -49,8 +56,7 @@ impl Workspace {
             }
             _ => {
                 let has_edits = tree != lease.base.tree && is_wanted;
-                let change =
-                    has_edits.then(|| self.store(&lease, &tree, mirrored.as_ref(), earlier.as_ref()));
+                let change = has_edits.then(|| self.store(lease, &tree, mirrored.as_ref(), earlier.as_ref()));
                 let change = change.transpose()?;
                 earlier.and_then(|earlier| pool.discard(&earlier.id).ok());
                 (change, has_edits)
@@ -64,7 +70,6 @@ impl Workspace {
         if let Err(error) = released {
             tracing::warn!(%error, slot = self.slot.name, "the workspace is left for the next start");
         }
-        *alive = None;
         Ok(change)
     }
 

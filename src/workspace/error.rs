@@ -34,6 +34,8 @@ pub enum Error {
     Submodule(PathBuf),
     #[error("jj cannot record {}", files.join(", "))]
     Unrecordable { files: Vec<String> },
+    #[error("Cannot capture the edits in {}", root.display())]
+    Capture { root: PathBuf, source: Box<Error> },
     #[error("The workspace was already given back")]
     Finished,
     #[error("A workspace is already held for {0}")]
@@ -56,6 +58,9 @@ impl Explain for Error {
             Self::Start { program, source } if source.kind() == io::ErrorKind::NotFound => {
                 format!("Install {program}, or set RLM_JJ=0 for read-only children.")
             }
+            Self::Capture { source, .. } => source.fix().unwrap_or_else(|| {
+                "They stay there, and each start tries again until you delete that directory.".into()
+            }),
             Self::OldGit(_) => "Upgrade git, or set RLM_JJ=0 for read-only children.".into(),
             Self::Record { .. } => "If a newer pi-recursive wrote it, upgrade this one.".into(),
             Self::Setup { .. } => "Mend or remove the setting workspaceSetup.".into(),

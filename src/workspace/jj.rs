@@ -231,7 +231,8 @@ impl Jj<'_> {
     /// is editing or has bookmarked.
     pub fn abandon(&self, commit: &Oid) -> Result<()> {
         let checked = format!("({commit} & description(substring:{}))-", quoted(CHECK));
-        let revset = format!("(({} | {} | {checked}):: & ::{commit})", marked(BASE), marked(IDLE));
+        let revset =
+            format!("((({} | {checked}):: & ::{commit}) | ({} & empty()))", marked(BASE), marked(IDLE));
         let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
         let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
         self.blind(self.0.repo().root(), &["abandon", &unused]).run().map(drop)

@@ -24,8 +24,14 @@ pub struct Repo {
 
 impl Repo {
     /// The nearest checkout at or above `cwd`. A colocated one counts as git where jj is not installed.
+    ///
+    /// A repository of dotfiles in the user's home does not claim the directories below it, or
+    /// every child would get a copy of the whole home.
     pub fn discover(cwd: &Path) -> Option<Self> {
-        dunce::canonicalize(cwd).ok()?.ancestors().find_map(|dir| {
+        let cwd = dunce::canonicalize(cwd).ok()?;
+        let home =
+            std::env::home_dir().and_then(|home| dunce::canonicalize(home).ok()).filter(|home| *home != cwd);
+        cwd.ancestors().take_while(|dir| Some(*dir) != home.as_deref()).find_map(|dir| {
             let git = dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
             let jj = dir.join(".jj/repo").exists() && (!git || which::which("jj").is_ok());
             let kind = if jj { Kind::Jj } else { git.then_some(Kind::Git)? };

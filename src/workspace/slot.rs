@@ -16,7 +16,7 @@ use super::error::At;
 use super::files::Files;
 use super::git::{Commit, Oid};
 use super::jj::Known;
-use super::records::{self, Lock};
+use super::records::{self, Lock, Stamp};
 use super::{Error, Kind, Pool, Result};
 
 #[derive(Clone)]
@@ -38,6 +38,8 @@ pub struct Idle {
     pub seen: Option<Oid>,
     /// A shell ran there, which can leave empty directories.
     pub had_shell: bool,
+    /// Of the top directory, which shows if someone has been tidying there.
+    pub top: Stamp,
 }
 
 /// For this long, the files of an idle slot are taken to be as its last scan found them. Reading
@@ -70,7 +72,8 @@ impl Pool {
         for (slot, _) in idle {
             let Some(lock) = Lock::attempt(&slot.lock_file())? else { continue };
             let Ok(Some(idle)) = records::read::<Idle>(&slot.idle_file()) else { continue };
-            let is_fresh = !records::older_than(&slot.idle_file(), FRESH_FOR);
+            let is_fresh =
+                !records::older_than(&slot.idle_file(), FRESH_FOR) && records::stamp(&slot.root) == idle.top;
             records::remove(&slot.idle_file())?;
             match (idle.kind == self.repo().kind()).then(|| slot.fill(base, message, Some(&idle), is_fresh)) {
                 Some(Ok(mirror)) => return Ok((slot, lock, mirror)),
@@ -156,7 +159,13 @@ impl Slot {
             if self.pool.slots()?.iter().filter(|(_, idle)| *idle).count() < self.pool.0.options.max_idle {
                 return records::write(
                     &self.idle_file(),
-                    &Idle { kind: self.pool.repo().kind(), tree, seen, had_shell },
+                    &Idle {
+                        kind: self.pool.repo().kind(),
+                        tree,
+                        seen,
+                        had_shell,
+                        top: records::stamp(&self.root),
+                    },
                 );
             }
         }

@@ -52,3 +52,11 @@ fn an_apply_that_is_killed_ends_whole_or_not_at_all(project: Project) {
     assert!(project.pool.changes().unwrap()[0].applied);
     assert_eq!(project.sh("test ! -e .rlm-apply; cat many/300; ls"), "300\na.txt\nmany\nmoved\nsrc");
 }
+
+#[test]
+fn a_repository_of_dotfiles_does_not_claim_the_whole_home() {
+    let project = Project::new(crate::project::Flavor::Git);
+    project.sh("rm -rf .git; git init -q ..");
+    let said = "This is not a git or jj repository. Run ypi jobs where the children worked.\n";
+    assert_eq!(jobs(&project, "list"), (1, said.into()));
+}

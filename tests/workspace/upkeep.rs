@@ -121,3 +121,14 @@ fn unapplied_work_survives_garbage_collection(project: Project) {
     project.pool.apply(&change.id, None).unwrap();
     assert_eq!(project.sh_in(&project.child(), "cat a.txt loose"), "uncommitted\nchild\nloose");
 }
+
+#[test]
+fn the_user_restores_an_old_jj_operation_while_a_child_runs() {
+    let project = Project::new(Flavor::Colocated);
+    let operation = project.sh("jj op log --no-graph -n1 -T id");
+    let child = project.child();
+    project.sh_in(&child, "echo child > a.txt");
+    project.sh(&format!("jj op restore {operation}"));
+    project.sh(&format!("jj squash -u --from {}", child.finish().unwrap().unwrap().id));
+    assert_eq!(project.sh("cat a.txt"), "child");
+}
