@@ -57,6 +57,13 @@ function theirs({ command, exit, path }: Case): string {
 	return result.stdout + result.stderr;
 }
 
+/** Gives the benefit of the doubt to a reducer that rewords: half of the fact's words occur somewhere. */
+function mayBeReworded(fact: string, text: string): boolean {
+	const present = new Set(text.toLowerCase().match(/\w+/g));
+	const words = fact.toLowerCase().match(/\w+/g) ?? [];
+	return 2 * words.filter((word) => present.has(word)).length >= words.length;
+}
+
 function corpus(): void {
 	const reducers = Object.entries(fs.existsSync(hypa) ? { ours, hypa: theirs } : { ours });
 	const rows = ["tuning", "held-out"].flatMap((set) =>
@@ -64,10 +71,17 @@ function corpus(): void {
 			const results = cases(set).map((one) => {
 				const text = reduce(one).replaceAll(scratch, "/home/dev");
 				const words = stripVTControlCharacters(text).replace(/\s+/g, " ");
-				const lost = one.facts.filter((fact) => !words.includes(fact));
+				const changed = one.facts.filter((fact) => !words.includes(fact));
+				const lost = changed.filter((fact) => !mayBeReworded(fact, words));
 				if (lost.length > 0) console.log(`${reducer} loses ${lost.length} in ${one.name}, such as: ${lost[0]}`);
 				const before = fs.statSync(one.path).size;
-				return { before, after: Buffer.byteLength(text), facts: one.facts.length, lost: lost.length };
+				return {
+					before,
+					after: Buffer.byteLength(text),
+					facts: one.facts.length,
+					changed: changed.length,
+					lost: lost.length,
+				};
 			});
 			const sum = (key: keyof (typeof results)[0], of = results) => of.reduce((total, one) => total + one[key], 0);
 			const left = (of: typeof results) => `${((100 * sum("after", of)) / sum("before", of)).toFixed(1)}%`;
@@ -79,7 +93,9 @@ function corpus(): void {
 				left: left(results),
 				"left of those over 4 KB": left(results.filter((one) => one.before > 4096)),
 				"median left": `${median(results.map((one) => (100 * one.after) / one.before)).toFixed(0)}%`,
-				"facts lost": `${sum("lost")} of ${sum("facts")}`,
+				facts: sum("facts"),
+				"not verbatim": sum("changed"),
+				lost: sum("lost"),
 			};
 		}),
 	);

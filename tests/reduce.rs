@@ -144,15 +144,19 @@ fn data_is_left_alone() {
 }
 
 #[test]
-fn an_unknown_program_keeps_its_tables_documents_and_patches() {
+fn a_program_keeps_its_tables_documents_and_patches() {
     for data in [
         lines(200, |row| format!("{row},paid,{}", row * 7)),
+        lines(200, |row| format!("{row}|paid|{}", row * 7)),
+        lines(200, |row| format!("  {row} | {}", word(row))),
         lines(200, |row| format!("{row}   {}   0.5", row * 7)),
         lines(200, |row| format!("{{\"id\": {row}}}")),
         format!("[\n{}]\n", lines(200, |row| format!("  {{ \"id\": {row} }},"))),
         format!("@@ -1,0 +1,200 @@\n{}", lines(200, |row| format!("+let limit = {row};"))),
     ] {
-        assert_eq!(Agent::new().reads("./report", &data), None, "{data}");
+        for command in ["./report", "npm run report", "make report", "cargo run"] {
+            assert_eq!(Agent::new().reads(command, &data), None, "{command}: {data}");
+        }
     }
 }
 
@@ -207,6 +211,14 @@ fn a_line_too_long_for_any_result_keeps_both_ends() {
     let reduced = Agent::new().reads_truncated("./bundle", &format!("start{}end", "é".repeat(500_000)));
     assert!(
         reduced.starts_with("starté") && reduced.contains("[... 996008 bytes]") && reduced.contains("éend\n")
+    );
+}
+
+#[test]
+fn long_lines_at_the_end_do_not_crowd_out_an_error() {
+    let bundles = lines(20, |index| format!("{} {}", word(index), "x".repeat(20_000)));
+    assert!(
+        Agent::new().reads_truncated("./bundle", &format!("error: no entry\n{bundles}")).contains("no entry")
     );
 }
 

@@ -48,6 +48,12 @@ fn the_tuning_set_shrinks_and_loses_no_fact() {
 }
 
 #[test]
+fn the_held_out_set_shrinks_and_loses_no_fact() {
+    let share = share_left("held-out", str::to_owned);
+    assert!(share < 0.30, "{share}");
+}
+
+#[test]
 fn windows_line_ends_change_nothing() {
     let share = share_left("tuning", |output| output.replace('\n', "\r\n"));
     assert!(share < 0.22, "{share}");

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::pattern::{Pattern, Subject};
+use super::pattern::{Patterns, Subject};
 use super::rules::Rules;
 use super::select::Run;
 use crate::shell::{self, Command, Output};
@@ -25,7 +25,7 @@ struct Table {
     valued_options: Names,
     data: Names,
     data_options: Names,
-    data_forms: Vec<Pattern>,
+    data_forms: Patterns,
     incidental: Names,
     interpreters: Names,
     tool: Vec<Tool>,
@@ -138,7 +138,7 @@ impl Table {
     fn prints_data(&self, words: &[&str]) -> bool {
         self.data.leading(words).is_some()
             || words.iter().any(|word| word.starts_with('-') && self.data_options.has(word))
-            || Subject::new(&words.join(" ")).matches_any(&self.data_forms)
+            || Subject::new(&words.join(" ")).is_some_and(|line| self.data_forms.fit(&line))
     }
 
     /// An interpreter whose code is on the command line or its input.

@@ -144,8 +144,7 @@ impl Excerpt {
             };
             let counts = usize::from(!joins(at.wrapping_sub(1)) && !joins(at + 1));
             let size = line.text.len() + 1 + counts * COUNT_BYTES;
-            // One huge line must not crowd out many that say more.
-            if size <= max_bytes / 2 && bytes + size <= max_bytes && lines + counts < MAX_LINES {
+            if bytes + size <= max_bytes && lines + counts < MAX_LINES {
                 (bytes, lines, taken[at]) = (bytes + size, lines + 1 + counts, true);
             }
         }

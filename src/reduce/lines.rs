@@ -8,14 +8,15 @@ use std::io::{self, Read};
 
 use anstream::adapter::strip_str;
 
-use super::pi_text::MAX_BYTES;
 use crate::text;
 
-/// What stays of each end of a line that no tool result could hold.
+/// What stays of each end of a line that is cut, and the length above which it is.
 const END_BYTES: usize = 2000;
+const LONG_BYTES: usize = 4096;
 
 /// Calls `visit` with each line, less colour and line end, and whether the next one overwrites it.
-pub fn for_each(output: impl Read, mut visit: impl FnMut(&str, bool)) -> io::Result<()> {
+/// With `cut_long`, a count of bytes replaces the middle of a long line.
+pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, bool)) -> io::Result<()> {
     let (mut output, mut chunk) = (text::decoded(output), vec![0; 1 << 15]);
     let mut open = OpenLine::default();
     let mut returned = false;
@@ -33,7 +34,10 @@ pub fn for_each(output: impl Read, mut visit: impl FnMut(&str, bool)) -> io::Res
             if !part.is_empty() && std::mem::take(&mut returned) && !open.bytes.is_empty() {
                 open.close(true, &mut visit);
             }
-            open.extend(part);
+            open.bytes.extend_from_slice(part);
+            if cut_long {
+                open.cut_middle();
+            }
             match after.first() {
                 Some(b'\n') => open.close(false, &mut visit),
                 Some(_) => returned = true,
@@ -62,9 +66,8 @@ struct OpenLine {
 }
 
 impl OpenLine {
-    fn extend(&mut self, part: &[u8]) {
-        self.bytes.extend_from_slice(part);
-        if self.bytes.len() > if self.cut == 0 { MAX_BYTES } else { 2 * END_BYTES } {
+    fn cut_middle(&mut self) {
+        if self.bytes.len() > if self.cut == 0 { LONG_BYTES } else { 2 * END_BYTES } {
             self.cut += self.bytes.drain(END_BYTES..self.bytes.len() - END_BYTES).len();
         }
     }
@@ -84,5 +87,10 @@ impl OpenLine {
 fn plain(bytes: &[u8]) -> Cow<'_, str> {
     // `from_utf8` is several times faster on valid text.
     let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-    if memchr::memchr(0x1b, bytes).is_some() { Cow::Owned(strip_str(&text).collect()) } else { text }
+    if memchr::memchr(0x1b, bytes).is_none() {
+        return text;
+    }
+    let mut stripped = String::with_capacity(text.len());
+    stripped.extend(strip_str(&text));
+    Cow::Owned(stripped)
 }

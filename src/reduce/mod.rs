@@ -16,7 +16,7 @@ mod select;
 mod similar;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
@@ -132,10 +132,8 @@ impl Reducer {
         let mut saved = self.saved()?;
         let reduced = match full_output {
             Some(path) => {
-                let mut file = File::open(path)?;
-                let size = io::copy(&mut file, &mut saved.file)?;
-                file.rewind()?;
-                reduce(&plan, run, file, size, text.status, &saved.path)?
+                let size = io::copy(&mut File::open(path)?, &mut saved.file)?;
+                reduce(&plan, run, File::open(path)?, size, text.status, &saved.path)?
             }
             None => {
                 let bytes = text.output.as_bytes();
@@ -188,7 +186,7 @@ fn reduce(
     let separator = if status.is_empty() { "" } else { "\n" };
     let footer = format!("{separator}{status}{separator}[Full output: {}]", saved.display());
     let mut selector = Selector::new(&plan.rules, run);
-    lines::for_each(output, |line, overwritten| selector.push(line, overwritten))?;
+    lines::for_each(output, run.overflows, |line, overwritten| selector.push(line, overwritten))?;
     let text = selector.finish(MAX_BYTES.saturating_sub(footer.len())) + &footer;
     // When Pi would show only the end, a selection from the whole is better at any size.
     let better = if run.overflows { (text.len() as u64) < size } else { is_gain(text.len(), size) };

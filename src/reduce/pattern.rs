@@ -1,23 +1,78 @@
 //! The wildcards that rules are written in.
 //!
-//! A [`Pattern`] matches a whole line, less the white space around it; after a leading `^` the
+//! Each of a list of [`Patterns`] matches a whole line, less the white space around it; after a leading `^` the
 //! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, and `{file}` a path
 //! with an extension. Regular expressions would take longer to compile than a result takes to reduce.
 
 use memchr::memmem;
 use serde::Deserialize;
 
-#[derive(Debug, Deserialize)]
-#[serde(from = "String")]
-pub struct Pattern {
+/// Up to 32 patterns. Their first and last bytes turn most lines away before any is tried.
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "Vec<String>")]
+pub struct Patterns {
+    list: Vec<Pattern>,
+    /// For each `slot` of a byte, one bit for each pattern whose match can begin, or end, with it.
+    ends: Vec<(u32, u32)>,
+}
+
+const SLOTS: usize = 64;
+
+fn slot(byte: u8) -> usize {
+    usize::from(byte) % SLOTS
+}
+
+impl From<Vec<String>> for Patterns {
+    fn from(sources: Vec<String>) -> Self {
+        let list: Vec<_> = sources.iter().map(|source| Pattern::new(source)).collect();
+        assert!(list.len() <= 32, "too many patterns in one list");
+        let mut ends = vec![(0, 0); SLOTS];
+        for (index, pattern) in list.iter().enumerate() {
+            let first = match pattern.start.first() {
+                Some(Piece::Text(text)) => {
+                    text.trim_ascii_start().as_bytes().first().map(|&byte| byte..=byte)
+                }
+                Some(Piece::Number) => Some(b'0'..=b'9'),
+                _ => None,
+            };
+            let last = pattern.after_stars.last().unwrap_or(&pattern.start).last();
+            let last = last.and_then(|piece| piece.text()?.last()).map(|&byte| byte..=byte);
+            let any = || 0..=SLOTS as u8 - 1;
+            first.unwrap_or_else(any).for_each(|byte| ends[slot(byte)].0 |= 1 << index);
+            last.unwrap_or_else(any).for_each(|byte| ends[slot(byte)].1 |= 1 << index);
+        }
+        Self { list, ends }
+    }
+}
+
+impl Patterns {
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    #[inline]
+    pub fn fit(&self, line: &Subject) -> bool {
+        let (Some(first), Some(last)) = (self.ends.get(line.first), self.ends.get(line.last)) else {
+            return false;
+        };
+        let mut candidates = first.0 & last.1;
+        while candidates != 0 {
+            if self.list[candidates.trailing_zeros() as usize].matches(line) {
+                return true;
+            }
+            candidates &= candidates - 1;
+        }
+        false
+    }
+}
+
+#[derive(Debug)]
+struct Pattern {
     anchored: bool,
     /// What stands before the first `*`.
     start: Vec<Piece>,
     /// What follows each `*`.
     after_stars: Vec<Vec<Piece>>,
-    /// The bytes that a match must begin and end with, which turn most lines away at once.
-    first: Option<u8>,
-    last: Option<u8>,
 }
 
 #[derive(Debug)]
@@ -25,19 +80,6 @@ enum Piece {
     Text(String),
     Number,
     File,
-}
-
-impl From<String> for Pattern {
-    fn from(source: String) -> Self {
-        let body = source.strip_prefix('^').unwrap_or(&source);
-        let mut runs = body.split('*').map(pieces);
-        let start = runs.next().unwrap_or_default();
-        let after_stars: Vec<_> = runs.collect();
-        let first = start.first().and_then(|piece| piece.text()?.first().copied());
-        let last =
-            after_stars.last().unwrap_or(&start).last().and_then(|piece| piece.text()?.last().copied());
-        Self { anchored: body.len() < source.len(), start, after_stars, first, last }
-    }
 }
 
 fn pieces(mut source: &str) -> Vec<Piece> {
@@ -58,34 +100,40 @@ fn pieces(mut source: &str) -> Vec<Piece> {
 }
 
 /// A line, trimmed once for all the patterns that it meets.
-#[derive(Clone, Copy)]
 pub struct Subject<'a> {
     indented: &'a [u8],
     trimmed: &'a [u8],
+    first: usize,
+    last: usize,
+    starts_with_file: bool,
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(line: &'a str) -> Self {
+    /// `None` for a blank line.
+    pub fn new(line: &'a str) -> Option<Self> {
         let indented = line.as_bytes().trim_ascii_end();
-        Self { indented, trimmed: indented.trim_ascii_start() }
-    }
-
-    pub fn is_blank(self) -> bool {
-        self.trimmed.is_empty()
-    }
-
-    pub fn matches_any(self, patterns: &[Pattern]) -> bool {
-        patterns.iter().any(|pattern| {
-            let text = if pattern.anchored { self.indented } else { self.trimmed };
-            pattern.first.is_none_or(|first| text.first() == Some(&first))
-                && pattern.last.is_none_or(|last| text.last() == Some(&last))
-                && pattern.matches(text)
-        })
+        let trimmed = indented.trim_ascii_start();
+        let (first, last) = (slot(*trimmed.first()?), slot(*trimmed.last()?));
+        Some(Self { indented, trimmed, first, last, starts_with_file: strip_file(trimmed).is_some() })
     }
 }
 
 impl Pattern {
-    fn matches(&self, text: &[u8]) -> bool {
+    fn new(source: &str) -> Self {
+        let body = source.strip_prefix('^').unwrap_or(source);
+        let mut runs = body.split('*').map(pieces);
+        Self {
+            anchored: body.len() < source.len(),
+            start: runs.next().unwrap_or_default(),
+            after_stars: runs.collect(),
+        }
+    }
+
+    fn matches(&self, line: &Subject) -> bool {
+        if matches!(self.start.first(), Some(Piece::File)) && !line.starts_with_file {
+            return false;
+        }
+        let text = if self.anchored { line.indented } else { line.trimmed };
         let Some(mut rest) = strip(&self.start, text) else { return false };
         let Some((ending, middle)) = self.after_stars.split_last() else { return rest.is_empty() };
         // The earliest place for each run leaves the most for the others, so nothing is tried twice.
@@ -126,20 +174,25 @@ impl Piece {
     }
 
     fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
-        let split = |longest, takes: fn(&u8) -> bool| {
-            text.split_at(text.iter().take(longest).take_while(|byte| takes(byte)).count())
-        };
         match self {
             Self::Text(start) => text.strip_prefix(start.as_bytes()),
             Self::Number => {
-                let (number, rest) = split(32, |byte| byte.is_ascii_digit() || *byte == b'.');
-                number.first().is_some_and(u8::is_ascii_digit).then_some(rest)
+                let length =
+                    text.iter().take(32).take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
+                text.first().is_some_and(u8::is_ascii_digit).then(|| &text[length..])
             }
-            Self::File => {
-                let (path, rest) = split(512, |byte| !matches!(byte, b' ' | b':' | b'('));
-                let extension = path.get(memchr::memrchr(b'.', path)? + 1)?;
-                extension.is_ascii_alphabetic().then_some(rest)
-            }
+            Self::File => strip_file(text),
         }
     }
+}
+
+fn strip_file(text: &[u8]) -> Option<&[u8]> {
+    let (mut length, mut extension) = (0, None);
+    for &byte in text.iter().take(512).take_while(|byte| !matches!(byte, b' ' | b':' | b'(')) {
+        length += 1;
+        if byte == b'.' {
+            extension = text.get(length);
+        }
+    }
+    extension?.is_ascii_alphabetic().then(|| &text[length..])
 }

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use serde::Deserialize;
 
-use super::pattern::{Pattern, Subject};
+use super::pattern::{Patterns, Subject};
 
 macro_rules! files {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("rules/", $name, ".toml")))),*] };
@@ -24,23 +24,23 @@ const FILES: [(&str, &str); 17] = files!(
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
     /// Lines that are never folded while the output fits in a result.
-    keep: Vec<Pattern>,
+    keep: Patterns,
     /// Lines that are left out.
-    drop: Vec<Pattern>,
+    drop: Patterns,
     /// Lines that are left out, except the first of each run.
-    trim: Vec<Pattern>,
+    trim: Patterns,
     /// Lines that count as similar to each other, unless they speak of an error.
-    fold: Vec<Pattern>,
+    fold: Patterns,
     /// Lines that bring back a dropped line just above them, as a caret does its source.
-    recall: Vec<Pattern>,
+    recall: Patterns,
     /// Parts of the output in which their own patterns replace the tools'.
     section: Vec<Rules>,
     /// The lines that open a section.
-    from: Vec<Pattern>,
+    from: Patterns,
     /// The lines that end it, and are no longer part of it.
-    until: Vec<Pattern>,
+    until: Patterns,
     /// If given, any other line but a blank one ends it too.
-    only: Vec<Pattern>,
+    only: Patterns,
     /// The section says again what was said before, so lines already shown are left out.
     repeats: bool,
 }
@@ -52,19 +52,18 @@ impl Rules {
         PARSED[index].get_or_init(|| toml::from_str(FILES[index].1).expect("the built-in rules are valid"))
     }
 
-    fn action(&self, line: Subject) -> Option<Action> {
-        [
-            (&self.keep, Action::Keep),
-            (&self.drop, Action::Drop),
-            (&self.trim, Action::Trim),
-            (&self.fold, Action::Fold),
-        ]
-        .into_iter()
-        .find_map(|(patterns, action)| line.matches_any(patterns).then_some(action))
+    fn action(&self, line: &Subject) -> Option<Action> {
+        Some(match () {
+            () if self.keep.fit(line) => Action::Keep,
+            () if self.drop.fit(line) => Action::Drop,
+            () if self.trim.fit(line) => Action::Trim,
+            () if self.fold.fit(line) => Action::Fold,
+            () => return None,
+        })
     }
 
-    fn ends_at(&self, line: Subject) -> bool {
-        line.matches_any(&self.until) || !(self.only.is_empty() || line.matches_any(&self.only))
+    fn ends_at(&self, line: &Subject) -> bool {
+        self.until.fit(line) || !(self.only.is_empty() || self.only.fit(line))
     }
 }
 
@@ -93,14 +92,15 @@ struct Scope {
 }
 
 impl Scope {
-    fn next(&mut self, line: Subject) -> Option<Action> {
+    fn next(&mut self, line: &Subject) -> Option<Action> {
         self.section.take_if(|section| section.ends_at(line));
         if let Some(section) = self.section {
             return section.action(line);
         }
         let mut sections = self.rules.iter().flat_map(|&rules| &rules.section);
-        self.section = sections.find(|section| line.matches_any(&section.from));
-        self.section.iter().chain(&self.rules).find_map(|rules| rules.action(line))
+        self.section = sections.find(|section| section.from.fit(line));
+        let opening = self.section.and_then(|section| section.action(line));
+        opening.or_else(|| self.rules.iter().find_map(|rules| rules.action(line)))
     }
 }
 
@@ -116,17 +116,18 @@ impl Matcher {
     }
 
     pub fn recalls(&self, line: &str) -> bool {
-        self.tools.rules.iter().any(|rules| Subject::new(line).matches_any(&rules.recall))
+        let mut patterns = self.tools.rules.iter().map(|rules| &rules.recall).filter(|list| !list.is_empty());
+        patterns.any(|list| Subject::new(line).is_some_and(|line| list.fit(&line)))
     }
 
     pub fn next(&mut self, line: &str) -> Action {
-        let line = Subject::new(line);
-        if line.is_blank() {
-            return Action::Blank;
-        }
+        let Some(line) = &Subject::new(line) else { return Action::Blank };
         let action = self.tools.next(line).or(self.general.next(line)).unwrap_or(Action::Unknown);
-        let was_trimming = std::mem::replace(&mut self.trimming, action == Action::Trim);
-        if was_trimming && self.trimming { Action::Drop } else { action }
+        if self.trimming && matches!(action, Action::Trim | Action::Drop) {
+            return Action::Drop;
+        }
+        self.trimming = action == Action::Trim;
+        action
     }
 }
 

@@ -5,6 +5,7 @@
 //! where there are only a few, as for a status code, the first line with each is worth showing.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 const MAX_SHAPES: usize = 4096;
 const MAX_PLACES: usize = 16;
@@ -21,23 +22,94 @@ pub enum Severity {
 }
 
 impl Severity {
-    fn of(word: &[u8]) -> Self {
+    /// `word` is all letters, and `start` is [`Word::start`].
+    fn of(word: &[u8], start: u64) -> Self {
         if word.ends_with(b"Error") || word.ends_with(b"Exception") {
             return Self::Error;
         }
-        let mut buffer = [0; 12];
-        let Some(lower) = buffer.get_mut(..word.len()).filter(|_| word.len() > 2) else { return Self::Plain };
-        lower.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte | 0x20);
-        match &*lower {
-            b"abort" | b"aborted" | b"assertion" | b"cannot" | b"conflict" | b"corrupt" | b"corrupted"
-            | b"crash" | b"crashed" | b"critical" | b"denied" | b"err" | b"error" | b"errors"
-            | b"exception" | b"fail" | b"failed" | b"failing" | b"failure" | b"failures" | b"fatal"
-            | b"invalid" | b"killed" | b"mismatch" | b"missing" | b"panic" | b"panicked" | b"refused"
-            | b"rejected" | b"segfault" | b"segmentation" | b"severe" | b"timed" | b"traceback"
-            | b"unable" | b"undefined" | b"unexpected" => Self::Error,
-            b"deprecated" | b"not" | b"timeout" | b"warn" | b"warning" | b"warnings" => Self::Warning,
+        match &start.to_le_bytes() {
+            b"abort   " | b"aborted " | b"assertio" | b"cannot  " | b"conflict" | b"corrupt "
+            | b"corrupte" | b"crash   " | b"crashed " | b"critical" | b"denied  " | b"err     "
+            | b"error   " | b"errors  " | b"exceptio" | b"fail    " | b"failed  " | b"failing "
+            | b"failure " | b"failures" | b"fatal   " | b"invalid " | b"killed  " | b"mismatch"
+            | b"missing " | b"panic   " | b"panicked" | b"refused " | b"rejected" | b"segfault"
+            | b"segmenta" | b"severe  " | b"timed   " | b"tracebac" | b"unable  " | b"undefine"
+            | b"unexpect" | b"expected" | b"wrong   " | b"incorrec" | b"violatio" => Self::Error,
+            b"deprecat" | b"not     " | b"timeout " | b"warn    " | b"warning " | b"warnings" => {
+                Self::Warning
+            }
             _ => Self::Plain,
         }
+    }
+}
+
+/// A run of letters and digits. It is read eight bytes at a time, since most of the time goes here.
+struct Word {
+    length: usize,
+    /// The first eight bytes in lower case, padded with spaces.
+    start: u64,
+    hash: u64,
+    has_digit: bool,
+}
+
+impl Word {
+    fn at_start_of(bytes: &[u8]) -> Self {
+        let mut word = Self::in_first_eight(bytes);
+        let mut full = word.length == 8;
+        while full {
+            let more = Self::in_first_eight(&bytes[word.length..]);
+            word.length += more.length;
+            word.hash = mix(mix(0, word.hash), more.hash);
+            word.has_digit |= more.has_digit;
+            full = more.length == 8;
+        }
+        word
+    }
+
+    #[inline(always)]
+    fn in_first_eight(bytes: &[u8]) -> Self {
+        let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+        let eight = match bytes.first_chunk() {
+            Some(eight) => u64::from_le_bytes(*eight),
+            None => bytes.iter().rfold(0, |eight, &byte| eight << 8 | u64::from(byte)),
+        };
+        // Sets the top bit of each byte that lies in the range.
+        let within = |eight: u64, low: u8, high: u8| {
+            let ascii = eight & each(0x7f);
+            (ascii + each(0x80 - low)) & !(ascii + each(0x7f - high)) & !eight & each(0x80)
+        };
+        let digits = within(eight, b'0', b'9');
+        let others = !(digits | within(eight | each(b' '), b'a', b'z')) & each(0x80);
+        let inside = ((others & others.wrapping_neg()) >> 7).wrapping_sub(1);
+        let start = eight & inside | each(b' ');
+        Self {
+            length: others.trailing_zeros() as usize / 8,
+            start,
+            hash: start,
+            has_digit: digits & inside != 0,
+        }
+    }
+}
+
+fn mix(hash: u64, part: u64) -> u64 {
+    (hash.rotate_left(26) ^ part).wrapping_mul(0x517c_c1b7_2722_0a95)
+}
+
+/// For keys that are hashes already.
+#[derive(Default)]
+struct Mixer(u64);
+
+impl Hasher for Mixer {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u64(&mut self, key: u64) {
+        self.0 = mix(self.0, key);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.rotate_left(26)
     }
 }
 
@@ -53,39 +125,38 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(line: &str) -> Self {
-        let mix = |hash: u64, part: u64| (hash.rotate_left(5) ^ part).wrapping_mul(0x517c_c1b7_2722_0a95);
-        let bytes = line.as_bytes().trim_ascii();
-        let (mut shape, mut has_words, mut at) = (Self::default(), false, 0);
-        while let Some(&byte) = bytes.get(at) {
-            let (start, mut hash, mut has_digit) = (at, 0_u64, false);
-            while let Some(byte) = bytes.get(at).filter(|byte| byte.is_ascii_alphanumeric()) {
-                hash = hash.wrapping_mul(33) ^ u64::from(*byte);
-                has_digit |= *byte <= b'9';
-                at += 1;
-            }
-            if at == start {
-                // Padding and bars vary in length.
-                if byte != b' ' && bytes.get(at + 1) != Some(&byte) {
-                    shape.key = mix(shape.key, byte.into());
-                }
-                has_words |= !byte.is_ascii();
-                at += 1;
-            } else if has_digit {
+        let mut rest = line.as_bytes().trim_ascii();
+        let (mut shape, mut has_words, mut has_spaces) = (Self::default(), false, false);
+        loop {
+            let word = Word::at_start_of(rest);
+            if word.has_digit {
                 if let Some(value) = shape.values.get_mut(shape.places) {
-                    *value = hash as u32;
+                    *value = (mix(0, word.hash) >> 32) as u32;
                     shape.places += 1;
                 }
                 shape.key = mix(shape.key, 1);
-            } else {
-                shape.severity = shape.severity.max(Severity::of(&bytes[start..at]));
-                shape.key = mix(shape.key, hash);
+            } else if word.length > 0 {
+                shape.severity = shape.severity.max(Severity::of(&rest[..word.length], word.start));
+                shape.key = mix(shape.key, word.hash);
                 has_words = true;
+            }
+            let [sign, after @ ..] = &rest[word.length..] else { break };
+            // Padding and bars vary in length.
+            rest = after;
+            while rest.first() == Some(sign) {
+                rest = &rest[1..];
+            }
+            if *sign == b' ' {
+                has_spaces = true;
+            } else {
+                shape.key = mix(shape.key, (*sign).into());
+                has_words |= !sign.is_ascii();
             }
         }
         if !line.is_ascii() && line.contains(FAILURE_SIGNS) {
             shape.severity = Severity::Error;
         }
-        shape.is_record = shape.places > 0 && !(has_words && bytes.contains(&b' '));
+        shape.is_record = shape.places > 0 && !(has_words && has_spaces);
         shape
     }
 }
@@ -98,7 +169,7 @@ pub struct NewValues {
 }
 
 #[derive(Default)]
-pub struct History(HashMap<u64, Seen>);
+pub struct History(HashMap<u64, Seen, BuildHasherDefault<Mixer>>);
 
 #[derive(Default)]
 struct Seen {
@@ -110,10 +181,8 @@ impl History {
     /// Returns how many lines of this shape came before.
     pub fn record(&mut self, shape: &Shape) -> (u64, Option<NewValues>) {
         if self.0.len() >= MAX_SHAPES {
-            self.0.retain(|_, seen| seen.count > 2);
-            if self.0.len() >= MAX_SHAPES / 2 {
-                self.0.clear();
-            }
+            let common: Vec<_> = self.0.drain().filter(|(_, seen)| seen.count > 2).collect();
+            self.0.extend(common.into_iter().take(MAX_SHAPES / 2));
         }
         let seen = self.0.entry(shape.key).or_default();
         seen.count += 1;
