@@ -52,6 +52,7 @@ fn files_as_people_save_them_give_the_same_pieces() {
         assert_eq!(texts("a.txt", content, lines(2)), ["é\nb\n", "c"]);
     }
     assert_eq!(texts("a.txt", "a\r\nb\r\nc\r\n", bytes(7)), ["a\r\nb\r\n", "c\r\n"]);
+    assert_eq!(texts("a.csv", "id\n1\n\n", lines(1)), ["id\n1\n\n"]);
     assert_eq!(texts("a.csv", "id\r1\r2\r", lines(1)), ["id\r1\r", "id\r2\r"]);
 }
 
@@ -111,6 +112,7 @@ fn only_column_names_are_repeated() {
         ("a.csv", "land,2019,2020\nNorway,5,6\n", Some("land,2019,2020\n")),
         ("a.csv", "Sales,,\n\nitem,n,eur\nnail,1,2\nnut,3,4\n", Some("Sales,,\n\nitem,n,eur\n")),
         ("a.csv", "sep=;\nitem;eur\nnail;1,5\nnut;2,5\n", Some("sep=;\nitem;eur\n")),
+        ("a.csv", "Item,,Stock\nid,name,n\n1,nut,3\n", Some("Item,,Stock\nid,name,n\n")),
         ("a.csv", "1,nail\n2,nut\n", None),
         ("a.csv", "id,name\n", None),
         ("context", "question,answer\nWhy?,Because\nHow?,So\n", Some("question,answer\n")),

@@ -26,9 +26,10 @@ pub(super) fn symbols(language: Language, text: &str) -> Result<(Vec<Symbol>, bo
     let mut parser = Parser::new();
     parser.set_language(&grammar).expect("the grammar matches the library");
     let (roles, deadline) = (language.roles(&grammar), Instant::now() + TIME_LIMIT);
-    let mut walk = Walk { text, parser, roles, deadline, symbols: Vec::new() };
-    let plain = language.has_preprocessor.then(|| macros::hidden(text));
-    let tree = walk.parse(plain.as_deref().unwrap_or(text.as_bytes()))?;
+    let hidden = language.has_preprocessor.then(|| macros::hidden(text));
+    let plain = hidden.as_deref().unwrap_or(text.as_bytes());
+    let mut walk = Walk { text, plain, parser, roles, deadline, symbols: Vec::new() };
+    let tree = walk.parse()?;
     walk.collect(&tree, Scope::default())?;
     Ok((walk.symbols, tree.root_node().has_error()))
 }
@@ -50,12 +51,16 @@ struct Frame<'tree> {
     /// Where the comments and attributes before it start.
     lead: usize,
     scope: Scope,
+    /// It belongs to the one definition inside. Of a group such as `const a = 1, b = 2`, it belongs to none.
+    wraps: bool,
     /// Where the comments and attributes just visited start, and where the last of them ends.
     pending: Option<(usize, usize)>,
 }
 
 struct Walk<'a> {
     text: &'a str,
+    /// The text as the parser sees it.
+    plain: &'a [u8],
     parser: Parser,
     roles: Vec<Role>,
     deadline: Instant,
@@ -63,8 +68,8 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn parse(&mut self, bytes: &[u8]) -> Result<Tree, &'static str> {
-        let deadline = self.deadline;
+    fn parse(&mut self) -> Result<Tree, &'static str> {
+        let (bytes, deadline) = (self.plain, self.deadline);
         let mut progress = |_: &ParseState| {
             if Instant::now() > deadline { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
@@ -80,7 +85,7 @@ impl Walk<'_> {
 
     fn collect(&mut self, tree: &Tree, scope: Scope) -> Result<(), &'static str> {
         let mut cursor = tree.walk();
-        let mut frames = vec![Frame { node: cursor.node(), lead: 0, scope, pending: None }];
+        let mut frames = vec![Frame { node: cursor.node(), lead: 0, scope, wraps: false, pending: None }];
         if !cursor.goto_first_child() {
             return Ok(());
         }
@@ -139,13 +144,18 @@ impl Walk<'_> {
             }
             None => scope.is_local |= role == Role::Closure,
         }
-        Ok(Some(Frame { node, lead, scope, pending }))
+        let values = |child: &Node| matches!(self.role(*child), Role::Value | Role::Type);
+        let wraps =
+            role == Role::Wrapper && node.named_children(&mut node.walk()).filter(values).nth(1).is_none();
+        Ok(Some(Frame { node, lead, scope, wraps, pending }))
     }
 
     /// Whether no blank line lies between the two positions.
     fn adjoins(&self, end: usize, start: usize) -> bool {
         let between = self.text.as_bytes().get(end.saturating_sub(1)..start).unwrap_or_default();
-        memchr::memchr_iter(b'\n', between).nth(1).is_none()
+        let mut lines = between.split(|&byte| byte == b'\n');
+        lines.next_back();
+        lines.skip(1).all(|line| !line.trim_ascii().is_empty())
     }
 
     /// A comment after code on its line, or on the module as a whole, is not about what follows.
@@ -164,21 +174,15 @@ impl Walk<'_> {
         frames: &[Frame],
     ) -> Result<(), &'static str> {
         let scope = frames.last().map(|frame| frame.scope).unwrap_or_default();
-        // A wrapper around a group, such as `const a = 1, b = 2`, belongs to none of them.
-        let wraps = |frame: &&Frame| {
-            let code = |child: &Node| self.role(*child) != Role::Lead && child.kind() == node.kind();
-            self.role(frame.node) == Role::Wrapper
-                && frame.node.named_children(&mut frame.node.walk()).filter(code).nth(1).is_none()
-        };
-        let outermost = frames.iter().rev().take_while(wraps).last();
+        let outermost = frames.iter().rev().take_while(|frame| frame.wraps).last();
         let (outer, lead) = outermost.map_or((node, lead), |frame| (frame.node, frame.lead));
+        let start = self.visible_start(outer.start_byte());
         let end = match found.body {
             Some(body) => body.start_byte(),
             None if found.role == Role::Value => value_end(node, self.text),
             None => node.end_byte(),
         };
-        let mut signature =
-            signature(outer, outer.start_byte()..end, self.text, |it| self.role(it) == Role::Lead);
+        let mut signature = signature(outer, start..end, self.text, |it| self.role(it) == Role::Lead);
         if found.body.is_none()
             && self.text.get(end..node.end_byte()).is_some_and(|rest| rest.trim().len() > 1)
         {
@@ -192,9 +196,27 @@ impl Walk<'_> {
         let mut path = parent.map(|parent| parent.path.clone()).unwrap_or_default();
         path.extend(found.path.iter().rev().take(MAX_SYMBOL_DEPTH).rev().map(|name| shortened(name)));
         let boundary = |at| self.text.floor_char_boundary(at);
-        let bytes = boundary(outer.start_byte())..boundary(outer.end_byte());
-        self.symbols.push(Symbol { path, signature, depth, level: scope.level, bytes, lead: boundary(lead) });
+        let bytes = boundary(start)..boundary(outer.end_byte());
+        self.symbols.push(Symbol {
+            path,
+            signature,
+            depth,
+            level: scope.level,
+            bytes,
+            lead: boundary(lead.min(start)),
+        });
         Ok(())
+    }
+
+    /// Takes in the hidden macros that open a definition's line.
+    fn visible_start(&self, start: usize) -> usize {
+        let blanks = self.plain[..start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
+        let starts_line = self.plain[..start - blanks].last().is_none_or(|&byte| byte == b'\n');
+        if starts_line {
+            start - self.text.as_bytes()[start - blanks..start].trim_ascii_start().len()
+        } else {
+            start
+        }
     }
 
     /// Parses the inside of `name! { … }` as items.
@@ -210,7 +232,7 @@ impl Walk<'_> {
         {
             return Ok(());
         }
-        let tree = self.parse(self.text.as_bytes())?;
+        let tree = self.parse()?;
         self.collect(&tree, Scope { macro_depth: scope.macro_depth + 1, ..scope })
     }
 }

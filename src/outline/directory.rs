@@ -59,17 +59,17 @@ impl Directory {
         }
     }
 
-    /// One result for each file, in order: nothing for those whose text is not `wanted`.
+    /// One result for each file, in order: nothing for those that are not `wanted` by name and text.
     pub fn documents(
         &self,
-        wanted: impl Fn(&str) -> bool + Sync,
+        wanted: impl Fn(&str, &str) -> bool + Sync,
     ) -> impl Iterator<Item = Result<Option<Document>, Error>> {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
         self.files.chunks(threads * FILES_PER_THREAD).flat_map(move |batch| {
             let read = |file: &File| {
                 let name = self.name_of(&file.relative);
                 let text = load(&file.path, &name)?;
-                wanted(&text).then(|| Document::parse(&file.path, &name, text)).transpose()
+                wanted(&name, &text).then(|| Document::parse(&file.path, &name, text)).transpose()
             };
             let results: Vec<_> = batch.iter().map(|_| OnceLock::new()).collect();
             let next = AtomicUsize::new(0);

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::language::Format;
 use super::{Error, code, markdown};
+use crate::split::is_binary;
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -45,7 +46,7 @@ pub(super) fn load(path: &Path, name: &str) -> Result<String, Error> {
         return unfit("it is larger than 4 MB");
     }
     let text = text::read(path).map_err(unreadable)?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
+    Ok(text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n"))
 }
 
 impl Document {
@@ -53,7 +54,7 @@ impl Document {
         let name = name.to_owned();
         let parsed = match Format::of(path, &text) {
             None => return Err(Error::UnknownLanguage(name)),
-            Some(_) if text.bytes().take(100).any(|byte| byte == 0) => Err("it is a binary file"),
+            Some(_) if is_binary(&text) => Err("it is a binary file"),
             Some(Format::Markdown) => Ok((markdown::headings(&text), false)),
             Some(Format::Code(language)) => code::symbols(language, &text),
         };

@@ -12,7 +12,7 @@ pub enum Error {
     NoFiles(String),
     #[error("Cannot outline {name}: {reason}")]
     Unfit { name: String, reason: &'static str },
-    #[error("No symbol `{symbol}` in {name}{}", if *unread > 0 { format!(" ({unread} of its files could not be searched)") } else { String::new() })]
+    #[error("No symbol `{symbol}` in `{name}`{}", if *unread > 0 { format!(" ({unread} of its files could not be searched)") } else { String::new() })]
     NoSymbol { name: String, symbol: String, near: Vec<String>, unread: usize },
 }
 

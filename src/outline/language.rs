@@ -94,7 +94,8 @@ impl Format {
 }
 
 const RUST: &[(Role, &str)] = &[
-    (Leaf, "function_item function_signature_item macro_definition struct_item enum_item union_item"),
+    (Function, "function_item"),
+    (Leaf, "function_signature_item macro_definition struct_item enum_item union_item"),
     (Type, "trait_item impl_item mod_item"),
     (Value, "const_item static_item type_item associated_type"),
     (Lead, "line_comment block_comment attribute_item"),
@@ -156,7 +157,7 @@ const C_SHARP: &[(Role, &str)] = &[
     (Namespace, "namespace_declaration"),
     (Value, "field_declaration event_field_declaration"),
     (Wrapper, "global_statement"),
-    (Lead, "comment attribute_list"),
+    (Lead, "comment documentation_comment attribute_list"),
 ];
 
 const C: &[(Role, &str)] = &[

@@ -35,7 +35,7 @@ pub(super) fn of_document(document: &Document) -> String {
 
 pub(super) fn of_directory(directory: &Directory) -> String {
     let (mut full, mut brief, mut shown) = (String::new(), String::new(), 0);
-    for document in directory.documents(|_| true) {
+    for document in directory.documents(|_, _| true) {
         let print = |level| match &document {
             Ok(document) => document.as_ref().map(|it| outline(it, level)).unwrap_or_default(),
             Err(Error::Read { name, source }) => format!("Cannot read {name}: {source}\n"),

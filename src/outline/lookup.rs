@@ -14,6 +14,8 @@ use crate::split::cut;
 
 /// For the places of matches whose source no longer fits.
 const MAX_PLACES_BYTES: usize = 3000;
+const KEYWORDS: [&str; 11] =
+    ["class", "def", "enum", "fn", "func", "function", "impl", "interface", "struct", "trait", "type"];
 const MAX_NEAR_NAMES: usize = 8;
 /// How much of a directory is parsed only to suggest names.
 const MAX_NEAR_BYTES: usize = 4 << 20;
@@ -26,10 +28,7 @@ pub(super) fn in_document(document: &Document, symbol: &str) -> Result<String, E
 
 pub(super) fn in_directory(directory: &Directory, symbol: &str) -> Result<String, Error> {
     let (query, mut found, mut unread) = (Query::new(symbol), Found::default(), 0);
-    let words = query.name().split(|char: char| !char.is_alphanumeric() && char != '_');
-    let word = words.max_by_key(|word| word.len()).unwrap_or_default();
-    let word = word.strip_prefix("operator").filter(|rest| !rest.is_empty()).unwrap_or(word);
-    for document in directory.documents(|text| text.contains(word)) {
+    for document in directory.documents(|name, text| query.may_be_in(name, text)) {
         match document {
             Ok(Some(document)) => found.search(&document, &query),
             Ok(None) => {}
@@ -41,7 +40,7 @@ pub(super) fn in_directory(directory: &Directory, symbol: &str) -> Result<String
     }
     if found.sources.is_empty() {
         let mut bytes = 0;
-        for document in directory.documents(|text| !text.contains(word)).flatten().flatten() {
+        for document in directory.documents(|name, text| !query.may_be_in(name, text)).flatten().flatten() {
             found.search(&document, &query);
             bytes += document.text.len();
             if bytes > MAX_NEAR_BYTES {
@@ -59,11 +58,32 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     fn new(typed: &'a str) -> Self {
-        Self { typed, path: segments(&typed.replace('#', ".")) }
+        // `class Name` means `Name`, but other words before a space belong to a heading or a test's title.
+        let is_title = typed.split_once(' ').is_some_and(|(first, _)| {
+            !KEYWORDS.contains(&first) && !first.ends_with("operator") && !first.contains(['<', '('])
+        });
+        Self {
+            typed,
+            path: if is_title { vec![typed.to_owned()] } else { segments(&typed.replace('#', ".")) },
+        }
     }
 
     fn name(&self) -> &str {
         self.path.last().map_or("", String::as_str)
+    }
+
+    /// Whether the file has the words of the name and of its nearest qualifier. Most files do not, and
+    /// need no parsing.
+    fn may_be_in(&self, file: &str, text: &str) -> bool {
+        let is_word = |char: char| char.is_alphanumeric() || char == '_';
+        let has = |word: &str| {
+            text.match_indices(word).any(|(at, _)| {
+                !text[..at].ends_with(is_word) && !text[at + word.len()..].starts_with(is_word)
+            })
+        };
+        let has_all = |name: &str| name.split(|char| !is_word(char)).filter(|word| !word.is_empty()).all(has);
+        let qualifier = self.path.iter().rev().nth(1);
+        has_all(self.name()) && qualifier.is_none_or(|name| file.contains(name) || has_all(name))
     }
 
     fn matches(&self, symbol: &Symbol, file: &str) -> bool {

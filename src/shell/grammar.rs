@@ -62,6 +62,11 @@ pub(super) fn hides_code(node: Node, source: &str) -> bool {
         "heredoc_start" => text.contains([';', '&', '|', '<', '>']),
         "heredoc_end" => text.contains('`') || text.contains("$("),
         "simple_expansion" => text.trim_start().contains(char::is_whitespace),
+        "variable_assignment"
+            if !text.starts_with(|char: char| char.is_ascii_alphabetic() || char == '_') =>
+        {
+            true
+        }
         "herestring_redirect" | "file_redirect" | "variable_assignment" => {
             skipped_text(&node.children(&mut node.walk()).collect::<Vec<_>>(), source)
         }

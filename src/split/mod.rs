@@ -21,6 +21,7 @@ pub(crate) use glob::walk;
 use packer::Packer;
 pub use piece::{Piece, cut};
 use records::Records;
+pub(crate) use records::is_binary;
 
 #[derive(Debug, Clone)]
 pub enum Source {

@@ -44,7 +44,9 @@ impl Packer {
 
     pub fn next(&mut self, options: &Options, matcher: Option<&Regex>) -> Result<Option<Piece>, Error> {
         let room = options.max_bytes.saturating_sub(self.piece.header.as_ref().map_or(0, String::len));
-        while options.lines != Some(self.piece.fresh_lines()) {
+        while options.lines.is_none_or(|lines| self.piece.fresh_lines() < lines)
+            || self.records.has_only_padding()
+        {
             let Some(extent) = self.wanted(options.max_bytes.max(RECORD_LIMIT), matcher)? else { break };
             let number = self.piece.number_len(self.line);
             let fits = extent.is_whole && self.piece.body.len() + number + extent.len <= room;

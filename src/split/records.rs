@@ -14,7 +14,7 @@ use super::table::{self, Dialect};
 use crate::text;
 
 const BLOCK: usize = 128 << 10;
-/// As in git, a file with a zero byte this near its start is binary.
+
 const BINARY_PROBE: usize = 8000;
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +66,7 @@ impl Records {
             Stream { file, bytes, decoder: UTF_8.new_decoder_without_bom_handling(), block: Vec::new() };
         let mut records = Self { stream: Some(stream), ..Self::of_text(String::new()) };
         records.fill()?;
-        if records.window.bytes().take(BINARY_PROBE).any(|byte| byte == 0) {
+        if is_binary(&records.window) {
             return Err(io::Error::other("it is a binary file"));
         }
         (records.dialect, records.header_len) =
@@ -90,6 +90,11 @@ impl Records {
 
     pub fn is_done(&self) -> bool {
         self.stream.is_none() && self.rest().is_empty()
+    }
+
+    /// Whether only the blank lines at the end of a table are left, which are worth no piece of their own.
+    pub fn has_only_padding(&self) -> bool {
+        self.dialect.delimiter.is_some() && self.stream.is_none() && self.rest().trim_ascii_start().is_empty()
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -135,4 +140,11 @@ impl Records {
         }
         Ok(())
     }
+}
+
+/// Text may hold a stray zero byte, but not among many other control characters.
+pub(crate) fn is_binary(text: &str) -> bool {
+    let probe = &text.as_bytes()[..text.len().min(BINARY_PROBE)];
+    probe.contains(&0)
+        && probe.iter().filter(|byte| matches!(byte, 0..=6 | 14..=26)).count() * 100 > probe.len()
 }

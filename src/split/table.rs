@@ -147,13 +147,27 @@ pub(super) fn recognise(path: &Path, sample: &str, ended: bool) -> (Dialect, usi
     else {
         return lines;
     };
-    if !is_declared && (width < 2 || regular < 2 || regular * 4 < rows.len() * 3) {
-        return lines;
-    }
     let is_title = |row: &Row| {
         width > 1 && (row.fields.len() + 1 < width || row.fields[1..].iter().all(|field| field.is_empty()))
     };
     let first = rows.iter().take(MAX_TITLE_ROWS).position(|row| !is_title(row)).unwrap_or(0);
+    let strays = rows.len() - regular - if regular > 2 { first.min(rows.len() - regular) } else { 0 };
+    if !is_declared && (width < 2 || regular < 2 || strays * 3 > regular) {
+        return lines;
+    }
+    // A row that groups the columns has gaps, and stands above one that names each of them.
+    let first = match &rows[first..] {
+        [groups, names, data @ ..]
+            if groups.fields[1..].contains(&"")
+                && !names.fields.contains(&"")
+                && names.fields.iter().all(|name| shape(name).is_none())
+                && names.fields.iter().any(|name| is_usual(name))
+                && !data.is_empty() =>
+        {
+            first + 1
+        }
+        _ => first,
+    };
     let titles_hold_data =
         rows[..first].iter().any(|row| row.fields.len() > 1 && shape(row.fields[0]).is_some());
     match &rows[first..] {
@@ -175,9 +189,8 @@ fn is_header(names: &[&str], data: &[Row], is_declared: bool) -> bool {
         |index| column(index).filter(|it| shape(it).is_some()).count() * 2 > column(index).count();
     let is_year = |name: &str| name.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
     let mut columns = names.iter().copied().enumerate().filter(|(_, name)| !name.is_empty());
-    let is_named = |(index, name): (usize, &str)| {
-        (is_numeric(index) && shape(name).is_none()) || USUAL_COLUMNS.contains(&name.to_lowercase().as_str())
-    };
+    let is_named =
+        |(index, name): (usize, &str)| (is_numeric(index) && shape(name).is_none()) || is_usual(name);
     let is_data = |(index, name): (usize, &str)| {
         let like_numbers = shape(name).is_some() && column(index).any(|it| shape(it) == shape(name));
         (like_numbers && !is_year(name)) || column(index).any(|it| it == name)
@@ -187,6 +200,10 @@ fn is_header(names: &[&str], data: &[Row], is_declared: bool) -> bool {
     } else {
         columns.clone().any(is_named) && columns.all(|it| it.1.len() <= 64 && !is_data(it))
     }
+}
+
+fn is_usual(name: &str) -> bool {
+    USUAL_COLUMNS.iter().any(|usual| usual.eq_ignore_ascii_case(name))
 }
 
 /// For a number, date or time, the signs between its digits.
