@@ -43,10 +43,15 @@ pub fn expand_tilde(path: &str) -> PathBuf {
 
 /// Creates `dir` and its missing parents so that only the user can enter them.
 pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    private_dirs().recursive(true).create(dir)
+}
+
+fn private_dirs() -> DirBuilder {
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(dir)
+    builder
 }
 
 /// Creates or empties a file that only the user can read.
@@ -55,4 +60,25 @@ pub fn create_private_file(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create(true).truncate(true).open(path)
+}
+
+/// Closes an existing file to other users. Elsewhere than Unix, the user's profile directory does that.
+pub fn make_private(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600));
+    #[cfg(not(unix))]
+    path.metadata().map(drop)
+}
+
+/// Creates a private directory in a place that others can write to. One that exists may be theirs.
+pub fn create_new_private_dir(dir: &Path) -> io::Result<()> {
+    private_dirs().create(dir)
+}
+
+/// Makes `program` answer to the name `link`.
+pub fn link_program(program: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(program, link);
+    #[cfg(not(unix))]
+    std::fs::copy(program, link.with_extension("exe")).map(drop)
 }

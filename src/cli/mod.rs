@@ -1,8 +1,11 @@
 //! The shell door: one binary that answers to `ypi` and the `rlm_*` names.
 
+mod branches;
 mod jobs;
 mod read;
 mod reduce;
+mod run;
+mod task;
 
 use std::process::ExitCode;
 
@@ -18,6 +21,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Jobs(jobs::Args),
+    Branches(branches::Args),
+    Task(task::Args),
+    Run(run::Args),
     Read(read::Args),
     Reduce(reduce::Args),
 }
@@ -25,6 +31,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Jobs(args) => jobs::run(args),
+        Command::Branches(args) => branches::run(args),
+        Command::Task(args) => task::run(args),
+        Command::Run(args) => run::run(args),
         Command::Read(args) => read::run(args),
         Command::Reduce(args) => reduce::run(args),
     };

@@ -1,0 +1,175 @@
+/** A child as a Pi session in this process. It loads nothing from disk: all that it has is the top agent's. */
+
+import type { AssistantMessage, Context, Message } from "@earendil-works/pi-ai";
+import * as Pi from "@earendil-works/pi-coding-agent";
+import type { Host } from "./host.ts";
+import type * as P from "./protocol.d.ts";
+import { isNested, type Origin } from "./tools.ts";
+
+/** These reach other tools, so they run inside the child. No script may call a model past the meter. */
+const RELAYS: Record<string, () => Pi.ExtensionFactory> = {
+  codemode: () => Pi.createCodemodeExtension({ models: false }),
+  tool_search: () => Pi.createToolSearchExtension(),
+};
+/** Sections of the top agent's prompt that speak of tools which the child has its own set of. */
+const OWN_SECTIONS = ["recursion", "codemode"];
+
+export class Child {
+  /** The conversation as of its latest request. */
+  conversation?: Context;
+  private session?: Pi.AgentSession;
+  private answers: AssistantMessage[] = [];
+  private aborted = false;
+  private readonly running = new Set<Promise<unknown>>();
+  private readonly host: Host;
+  private readonly id: string;
+
+  constructor(host: Host, id: string) {
+    this.host = host;
+    this.id = id;
+  }
+
+  async open(setup: P.Setup, origin: Origin, forked: Message[]): Promise<void> {
+    const { live, models, meter } = this.host;
+    const { cwd } = live.ctx;
+    const sessionManager = setup.transcript
+      ? Pi.SessionManager.open(setup.transcript, undefined, cwd)
+      : Pi.SessionManager.inMemory(cwd);
+    for (const message of forked) sessionManager.appendMessage(message);
+    const send = meter.streamFor(this.id);
+    const modelRuntime = live.runtime.through((model, context, options) => {
+      if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
+      return send(model, context, options);
+    });
+    const relays = setup.declared.filter((name) => name in RELAYS);
+    const customTools = this.forwarders(setup, origin);
+    const { session } = await Pi.createAgentSession({
+      cwd,
+      model: models.find(setup.model),
+      thinkingLevel: setup.model.thinking as Pi.CreateAgentSessionOptions["thinkingLevel"],
+      modelRuntime,
+      sessionManager,
+      settingsManager: this.host.childSettings(),
+      resourceLoader: await this.resources(setup, relays),
+      customTools,
+      // Naming only these keeps Pi's own tools, which no gate would see, out of the session.
+      tools: [...customTools.map((tool) => tool.name), ...relays],
+    });
+    this.session = session;
+    session.subscribe((event) => {
+      if (event.type === "message_end" && event.message.role === "assistant") this.answers.push(event.message);
+    });
+  }
+
+  async turn(message: string): Promise<P.Reply> {
+    this.answers = [];
+    if (!this.aborted) await this.session?.prompt(message, { expandPromptTemplates: false });
+    const replies = this.answers.map((answer) => this.host.meter.reply(answer));
+    const last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
+    return last.stop === "done" ? last : { ...last, text: replies.findLast((reply) => reply.text)?.text ?? "" };
+  }
+
+  /** False if it is at rest. */
+  steer(text: string): boolean {
+    if (!this.session?.isStreaming) return false;
+    this.session.agent.steer({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
+    return true;
+  }
+
+  abort(): void {
+    this.aborted = true;
+    void this.session?.abort();
+  }
+
+  async close(): Promise<void> {
+    this.aborted = true;
+    this.session?.dispose();
+    await Promise.allSettled(this.running);
+  }
+
+  private forwarders(setup: P.Setup, origin: Origin): Pi.ToolDefinition[] {
+    const { live, tools, models } = this.host;
+    const infos = new Map(live.pi.getAllTools().map((info) => [info.name, info]));
+    const given = new Set([...setup.declared, ...setup.hidden]);
+    const callable = origin.ctx.tools.filter(({ name }) => given.has(name) && !(name in RELAYS));
+    return callable.map(
+      ({
+        name,
+        label,
+        description,
+        parameters,
+        outputSchema,
+        prepareArguments,
+        constrainedSampling,
+        executionMode,
+      }) => {
+        const { exposure, namespace, annotations, promptGuidelines } = infos.get(name) ?? {};
+        return {
+          ...{
+            name,
+            label,
+            description,
+            parameters,
+            outputSchema,
+            prepareArguments,
+            constrainedSampling,
+            executionMode,
+          },
+          ...{ namespace, annotations, promptGuidelines, promptSnippet: tools.builtIn.get(name)?.promptSnippet },
+          exposure: setup.declared.includes(name) ? "direct" : exposure,
+          execute: (id, given, signal) => {
+            const params = given as Record<string, string | undefined>;
+            live.core.doing(
+              this.id,
+              `${name} ${String(params.command ?? params.path ?? params.action ?? "").slice(0, 200)}`,
+            );
+            const hop = { agent: this.id, origin, name, model: models.find(setup.model), scripted: isNested(id) };
+            const result = tools.forward(hop, params, signal).finally(() => {
+              this.running.delete(result);
+              if (this.running.size === 0) live.core.doing(this.id, null);
+            });
+            this.running.add(result);
+            return result;
+          },
+        };
+      },
+    );
+  }
+
+  private async resources({ bare, section }: P.Setup, relays: string[]): Promise<Pi.ResourceLoader> {
+    const top = bare ? undefined : this.host.live.prompt;
+    const sections = Object.entries(top?.sections ?? {}).filter(([name]) => !OWN_SECTIONS.includes(name));
+    const added = [...sections, ["recursion", section]].map(([name, text]) => `<${name}>\n${text}\n</${name}>`);
+    const extensions =
+      relays.length > 0
+        ? await loadRelays(relays)
+        : { extensions: [], errors: [], runtime: Pi.createExtensionRuntime() };
+    return {
+      getExtensions: () => extensions,
+      getSkills: () => ({ skills: top?.skills ?? [], diagnostics: [] }),
+      getPrompts: () => ({ prompts: [], diagnostics: [] }),
+      getThemes: () => ({ themes: [], diagnostics: [] }),
+      getAgentsFiles: () => ({ agentsFiles: top?.contextFiles ?? [] }),
+      getSystemPrompt: () => (bare ? section : top?.customPrompt),
+      getSystemPromptSource: () => undefined,
+      getAppendSystemPrompt: () =>
+        bare ? [] : [top?.appendSystemPrompt ?? "", ...(top?.promptGuidelines ?? []), ...added].filter(Boolean),
+      getAppendSystemPromptSources: () => [],
+      extendResources: () => {},
+      reload: async () => {},
+    };
+  }
+}
+
+async function loadRelays(names: string[]): Promise<Pi.LoadExtensionsResult> {
+  const agentDir = Pi.getAgentDir();
+  const loader = new Pi.DefaultResourceLoader({
+    cwd: agentDir,
+    agentDir,
+    settingsManager: Pi.SettingsManager.inMemory({}, { projectTrusted: false }),
+    ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
+    extensionFactories: names.map((name) => RELAYS[name]()),
+  });
+  await loader.reload();
+  return loader.getExtensions();
+}

@@ -1,0 +1,141 @@
+/** Turns Pi's models, requests and answers into the facts that the addon decides on. */
+
+import type { Api, AssistantMessage, Context, Message, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
+import { resolveCliModel } from "@earendil-works/pi-coding-agent";
+import type * as P from "./protocol.d.ts";
+import type { PrivateRuntime } from "./runtime.ts";
+
+/** Pi's defaults, which it does not export. Higher levels get the last. */
+const THINKING_BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16384 };
+
+export class Models {
+  private readonly runtime: PrivateRuntime;
+  /** The models that were described, since one named on the command line may be in no catalogue. */
+  private readonly known = new Map<string, Model<Api>>();
+  private readonly slots = new Map<string, Promise<number | null>>();
+
+  constructor(runtime: PrivateRuntime) {
+    this.runtime = runtime;
+  }
+
+  describe(model: Model<Api>, thinking: string): P.Model {
+    const { provider, id, api, cost } = model;
+    this.known.set(`${provider}/${id}`, model);
+    return {
+      provider,
+      id,
+      api,
+      thinking,
+      contextWindow: model.contextWindow ?? 0,
+      maxTokens: model.maxTokens ?? 0,
+      rates: cost ? [cost, ...(cost.tiers ?? [])] : [],
+      priceStated: this.runtime.statesPrice(model),
+      subscription: this.runtime.shared.isUsingSubscription(provider),
+    };
+  }
+
+  find({ provider, id }: P.Model): Model<Api> {
+    const model = this.known.get(`${provider}/${id}`);
+    if (!model) throw new Error(`Unknown model ${provider}/${id}`);
+    return model;
+  }
+
+  resolve(pattern: string, provider: string | null, thinking: string): P.Model {
+    const modelRuntime = this.runtime.shared;
+    const known = provider ? undefined : this.known.get(pattern);
+    if (known) return this.describe(known, thinking);
+    const found = resolveCliModel({ cliModel: pattern, cliProvider: provider ?? undefined, modelRuntime });
+    // For an id that it does not know, Pi makes up a model with another one's prices.
+    if (!found.model || !modelRuntime.getModel(found.model.provider, found.model.id)) {
+      throw new Error(`Unknown model "${pattern}". ${found.error ?? "`pi --list-models` shows the known ones."}`);
+    }
+    if (!modelRuntime.hasConfiguredAuth(found.model.provider)) {
+      throw new Error(`The model "${pattern}" needs a login. Run /login ${found.model.provider}, or set its API key.`);
+    }
+    return this.describe(found.model, found.thinkingLevel ?? thinking);
+  }
+
+  /** How many requests Pi's llama.cpp server takes at once. */
+  slotsOf(model: Model<Api>): Promise<number | null> | null {
+    if (model.provider !== "llama.cpp") return null;
+    const ask = async (): Promise<number | null> => {
+      const auth = (await this.runtime.shared.getAuth(model))?.auth;
+      const url = `${(auth?.baseUrl ?? model.baseUrl).replace(/\/v1\/?$/, "")}/props?model=${encodeURIComponent(model.id)}`;
+      const response = await fetch(url, {
+        headers: { authorization: `Bearer ${auth?.apiKey}` },
+        signal: AbortSignal.timeout(5000),
+      });
+      return ((await response.json()) as { total_slots?: number }).total_slots ?? null;
+    };
+    const slots = this.slots.get(model.id) ?? ask().catch(() => null);
+    this.slots.set(model.id, slots);
+    return slots;
+  }
+
+  request(model: Model<Api>, context: Context, options: SimpleStreamOptions, slots: number | null): P.Request {
+    const { messages } = context;
+    const counted = messages.findLastIndex((message) => countedTokens(message, model) > 0);
+    const size = { bytes: Buffer.byteLength(context.systemPrompt ?? ""), images: 0 };
+    for (const message of messages.slice(counted + 1)) measure(message, size);
+    const budgets: Record<string, number | undefined> = { ...THINKING_BUDGETS, ...options.thinkingBudgets };
+    const compat = model.compat as { supportsMaxOutputTokens?: boolean } | undefined;
+    const signedIn = model.api === "openai-responses" && this.runtime.shared.isUsingOAuth(model.provider);
+    const sampling = { ...model.samplingParams, ...options.samplingParams };
+    const fixedCap = Object.keys(sampling).some((key) => /^max_?(\w*tokens)$/i.test(key));
+    return {
+      model: this.describe(model, options.reasoning ?? "off"),
+      countedTokens: counted < 0 ? 0 : countedTokens(messages[counted], model),
+      ...size,
+      maxTokens: options.maxTokens ?? null,
+      thinkingTokens: options.reasoning ? (budgets[options.reasoning] ?? budgets.high ?? 0) : 0,
+      cappable: compat?.supportsMaxOutputTokens !== false && !signedIn && !fixedCap,
+      longCache: (options.cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long",
+      slots,
+    };
+  }
+}
+
+/** The provider's count of everything up to the end of this message, if it is an answer of `model`. */
+function countedTokens(message: Message, model: Model<Api>): number {
+  if (message.role !== "assistant" || message.model !== model.id || message.provider !== model.provider) return 0;
+  const { input, cacheRead, cacheWrite, output } = message.usage;
+  return message.stopReason === "error" || message.stopReason === "aborted"
+    ? 0
+    : input + cacheRead + cacheWrite + output;
+}
+
+function measure(message: Message, size: { bytes: number; images: number }): void {
+  const { content } = message;
+  const parts =
+    message.role === "system" ? [message] : typeof content === "string" ? [{ type: "text", text: content }] : content;
+  for (const part of parts as { type?: string; text: string }[]) {
+    if (part.type === "image") size.images += 1;
+    else size.bytes += 32 + Buffer.byteLength(part.type === "text" ? part.text : JSON.stringify(part));
+  }
+}
+
+export function stopOf(message: AssistantMessage): P.Stop {
+  if (message.stopReason === "length" || message.stopReason === "aborted") return message.stopReason;
+  if (message.stopReason !== "error") return "done";
+  if (isContextOverflow(message)) return "overflow";
+  return isRetryableAssistantError(message) ? "transient" : "error";
+}
+
+/** An answer that no provider gave. */
+export function synthetic(model: Model<Api>, fields: Partial<AssistantMessage>): AssistantMessage {
+  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const usage = { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } };
+  const { api, provider, id } = model;
+  return {
+    role: "assistant",
+    content: [],
+    api,
+    provider,
+    model: id,
+    usage,
+    stopReason: "stop",
+    timestamp: Date.now(),
+    ...fields,
+  };
+}

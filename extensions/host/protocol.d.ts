@@ -1,0 +1,379 @@
+// Generated from the Rust types by `npm run declare`.
+
+export type JsonValue = unknown;
+
+/**
+ * A child's captured edits.
+ */
+export type ChangeId = string;
+
+/**
+ * A child or a map, as models and users name it.
+ */
+export type ChildId = string;
+
+/**
+ * US dollars, counted in millionths of a millionth. JSON shows it as dollars.
+ */
+export type Usd = number;
+
+export type Spend = {
+/**
+ * The cost that providers reported.
+ */
+usd: Usd,
+/**
+ * The part of `usd` that a subscription covers.
+ */
+notional_usd: Usd,
+/**
+ * The most that requests which ended without usage can have cost.
+ */
+estimated_usd: Usd, tokens: number,
+/**
+ * Tokens that count against `RLM_MAX_TOKENS`: uncached ones, and estimates.
+ */
+counted_tokens: number,
+/**
+ * Requests that may have cost something.
+ */
+requests: number,
+/**
+ * Those among them whose cost is not known in full: no price, or no usage.
+ */
+unknown: number, };
+
+/**
+ * What the user wrote.
+ */
+export type Sources = { env: Record<string, string | undefined>,
+/**
+ * The key `recursive` of Pi's settings, with a trusted project's merged in.
+ */
+merged: unknown,
+/**
+ * The same key of the user's own settings, whose command rules a project cannot replace.
+ */
+global: unknown, };
+
+/**
+ * Dollars for a million tokens.
+ */
+export type Rates = { input: number, output: number, cacheRead: number, cacheWrite: number,
+/**
+ * These rates hold for requests with more input tokens than this.
+ */
+inputTokensAbove?: number, };
+
+export type Model = { provider: string, id: string, api: string,
+/**
+ * The thinking level, or `off`.
+ */
+thinking: string, contextWindow: number, maxTokens: number,
+/**
+ * The base rates, then the tiers.
+ */
+rates: Array<Rates>,
+/**
+ * Whether anyone stated the rates. Pi fills in zeros when nobody did.
+ */
+priceStated: boolean, subscription: boolean, };
+
+/**
+ * A model request that is about to leave.
+ */
+export type Request = { model: Model,
+/**
+ * The provider's own count for the start of the conversation, from its last answer.
+ */
+countedTokens: number,
+/**
+ * The size of the rest.
+ */
+bytes: number, images: number,
+/**
+ * The output cap that Pi asked for, as it does for a summary.
+ */
+maxTokens: number | null,
+/**
+ * The thinking budget for this request's level; 0 without thinking.
+ */
+thinkingTokens: number,
+/**
+ * False where the provider ignores an output cap.
+ */
+cappable: boolean,
+/**
+ * Whether cache entries are kept for an hour, which doubles the price of writing them.
+ */
+longCache: boolean,
+/**
+ * How many requests a local server takes at once.
+ */
+slots: number | null, };
+
+export type Cost = { input: Usd, output: Usd, cacheRead: Usd, cacheWrite: Usd, total: Usd, };
+
+/**
+ * Tokens and their cost, in Pi's own shape.
+ */
+export type Usage = { input: number, output: number, cacheRead: number, cacheWrite: number, totalTokens: number, cost: Cost, };
+
+export type Command = { "do": "resolve", pattern: string, provider: string | null, thinking: string, } | { "do": "turn", child: ChildId, setup: Setup | null, message: string, } | { "do": "complete", child: ChildId, model: Model, system: string, messages: Array<string>, } | { "do": "send", agent: ChildId, text: string, wake: boolean, } | { "do": "abort", child: ChildId, } | { "do": "close", child: ChildId, } | { "do": "tool", agent: ChildId,
+/**
+ * Without one, the agent's latest shell call serves.
+ */
+call: number | null, name: string, args: JsonValue, ticket: number | null,
+/**
+ * Only asks the gates.
+ */
+dry: boolean, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
+
+/**
+ * How to create a child's session.
+ */
+export type Setup = { call: number, model: Model,
+/**
+ * The tools that the model sees.
+ */
+declared: Array<string>,
+/**
+ * The tools that only a script or a search reaches.
+ */
+hidden: Array<string>,
+/**
+ * A section for Pi's system prompt, or with `bare` the whole of it.
+ */
+section: string, bare: boolean,
+/**
+ * Continued if it exists.
+ */
+transcript: string | null,
+/**
+ * The agent whose conversation the child starts from.
+ */
+fork: ChildId | null, };
+
+export type Stop = "done" | "length" | "overflow" | "transient" | "error" | "aborted" | "refused";
+
+/**
+ * How a model's turn ended.
+ */
+export type Reply = { text: string, stop: Stop, error: string | null, };
+
+/**
+ * Who calls a tool, and what the top agent has at that moment.
+ */
+export type Caller = { agent: ChildId, call: number,
+/**
+ * Set when the call comes from a shell command.
+ */
+ticket: number | null, model: Model | null, tools: Array<ToolFacts>, };
+
+/**
+ * One of the top agent's tools.
+ */
+export type ToolFacts = { name: string,
+/**
+ * Declared to the model.
+ */
+active: boolean,
+/**
+ * Reachable from other tools.
+ */
+callable: boolean, readOnly: boolean,
+/**
+ * The extension that owns it, unless that is Pi or this one.
+ */
+owner: string | null,
+/**
+ * Whether it requires the parameter `path`.
+ */
+hasPath: boolean, };
+
+/**
+ * A tool's result: text for the model, and the same for a script.
+ */
+export type ToolOutput = { text: string, structured: JsonValue, isError: boolean, };
+
+export type Status = "running" | "ok" | "failed" | "timeout" | "budget" | "cancelled";
+
+/**
+ * What a child may do, from least to most: the parameter `tools`.
+ */
+export type Access = "none" | "read" | "write";
+
+/**
+ * A child's captured edits.
+ */
+export type ChangeRef = { id: ChangeId, files: Array<string>, patch_file: string, applied: boolean, };
+
+/**
+ * How far a map has come.
+ */
+export type Progress = {
+/**
+ * An estimate until the source has been read to its end.
+ */
+total: number, ok: number, failed: number,
+/**
+ * Pieces among `ok` that an earlier, unfinished map had paid for.
+ */
+reused: number,
+/**
+ * The round of `reduce` that is running, or 0.
+ */
+round: number, };
+
+/**
+ * A child or a map.
+ */
+export type ChildRecord = {
+/**
+ * `c3` for a child, `m4` for a map.
+ */
+id: ChildId,
+/**
+ * `None` beneath the top agent.
+ */
+parent: ChildId | null, depth: number,
+/**
+ * The start of the prompt.
+ */
+task: string, model: string, access: Access, background: boolean, status: Status,
+/**
+ * Why the status is not `ok`.
+ */
+error: string | null,
+/**
+ * The tool that is running.
+ */
+activity: string | null,
+/**
+ * Milliseconds since 1970.
+ */
+started: number, ended: number | null,
+/**
+ * The spend of this child and all beneath it.
+ */
+spend: Spend, transcript: string | null, change: ChangeRef | null,
+/**
+ * Set for a map.
+ */
+progress: Progress | null,
+/**
+ * The changes of a map's pieces.
+ */
+piece_changes: Array<ChangeId>, };
+
+/**
+ * What a whole run has used.
+ */
+export type Totals = { spend: Spend,
+/**
+ * Children of any kind, map pieces included.
+ */
+calls: number,
+/**
+ * Children that have tools.
+ */
+agents: number,
+/**
+ * The highest number that a child or a map has.
+ */
+numbered: number, };
+
+/**
+ * The Pi session that a supervisor serves.
+ */
+export type Session = { id: string, cwd: string, agentDir: string, sessionDir: string,
+/**
+ * `None` under `--no-session`.
+ */
+sessionFile: string | null,
+/**
+ * Whether the session has run before, so that its limits may be partly used.
+ */
+continued: boolean, hasUi: boolean,
+/**
+ * This package's directory, and its `ypi` program.
+ */
+package: string, binary: string, settings: Sources, };
+
+/**
+ * What the adapter has to set up for the top agent.
+ */
+export type Needs = {
+/**
+ * Whether it may delegate at all.
+ */
+recursion: boolean,
+/**
+ * Whether its own tools need wrapping before any child exists.
+ */
+shell: boolean,
+/**
+ * Whether there are command rules to apply.
+ */
+rules: boolean,
+/**
+ * Whether its requests pass the meter.
+ */
+metered: boolean,
+/**
+ * Whether it only serves one shell command, with no model.
+ */
+serve: boolean,
+/**
+ * The declaration of `rlm_task` as JSON, in a repository that has tasks.
+ */
+task_tool: string | null, };
+
+/**
+ * The state of the run, for the footer.
+ */
+export type Summary = { running: number, totals: Totals,
+/**
+ * What is left of the budget, and the whole of it.
+ */
+budget: [Usd, Usd] | null, };
+
+export type Permit = { id: number, cap: number, } | { refusal: string, };
+
+/**
+ * How a request went. The default is one of which nothing is known.
+ */
+export type Settlement = { usage: Usage, stop: Stop, error: string | null,
+/**
+ * Whether the provider began to answer.
+ */
+streamed: boolean,
+/**
+ * The size of what it wrote.
+ */
+bytes: number, };
+
+export type ModelUsage = { provider: string, model: string, usage: Usage, };
+
+/**
+ * A call of a file tool or of the shell, after the gates have let it pass.
+ */
+export type ToolUse = { tool: string, path: string | null, command: string | null, };
+
+/**
+ * Where that call acts.
+ */
+export type Placement = { cwd: string, path: string | null,
+/**
+ * Variables for the shell; null removes one.
+ */
+env: { [key in string]: string | null },
+/**
+ * A directory to put first on the shell's PATH.
+ */
+bin: string | null, };
+
+/**
+ * A tool's output as the model would read it.
+ */
+export type ShellOutput = { tool: string, command: string | null, exitCode: number | null, text: string, fullOutput: string | null, };

@@ -1,0 +1,229 @@
+/**
+ * Runs children's tool calls through the top agent's pipeline, so that its gates see them, and makes
+ * the file tools and the shell act where the addon says once the gates have agreed.
+ */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { delimiter } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Api, Model } from "@earendil-works/pi-ai";
+import { contentText } from "@earendil-works/pi-ai";
+import * as Pi from "@earendil-works/pi-coding-agent";
+import { unlessAborted } from "./meter.ts";
+import type * as P from "./protocol.d.ts";
+import type { Live } from "./top.ts";
+
+type Result = Pi.AgentToolResult<unknown>;
+type Params = { path?: string; command?: string };
+type Execute = Pi.ToolDefinition["execute"];
+
+const PLACED = ["read", "bash", "edit", "write", "grep", "find", "ls"] as const;
+const SEARCH = ["grep", "find", "ls"];
+/** Lets a killed command hand over its output, without waiting for a gate that is still asking. */
+const ABORT_GRACE_MS = 200;
+
+/** A tool call in progress, whose context can run other tools. */
+export interface Origin {
+  id: string;
+  ctx: Pi.ExtensionToolContext;
+}
+
+/** On whose behalf a call passes through the top agent's pipeline. */
+export interface Hop {
+  agent: string;
+  origin: Origin;
+  name: string;
+  model?: Model<Api>;
+  ticket?: number | null;
+  /** Only the gates are asked. */
+  dry?: boolean;
+  /** A script reads the result, not a model. */
+  scripted?: boolean;
+}
+
+/** Pi names a call that a tool makes `<calling id>/<n>`. */
+export function isNested(id: string): boolean {
+  return /\/\d+$/.test(id);
+}
+
+export class Tools {
+  /** The definitions of Pi's own tools, as they were before they were wrapped. */
+  readonly builtIn = new Map<string, Pi.ToolDefinition>();
+  /** Each agent's latest shell call. */
+  readonly shells = new Map<string, Origin>();
+  private readonly live: Live;
+  private readonly hops = new AsyncLocalStorage<Hop & { tool?: object }>();
+  private readonly wrappedInPlace = new WeakSet<object>();
+  private wrapped = false;
+
+  constructor(live: Live) {
+    this.live = live;
+  }
+
+  /** The id rules out a call of the top agent that merely started inside a child's hook. */
+  hop(id: string): (Hop & { tool?: object }) | undefined {
+    const hop = this.hops.getStore();
+    return hop && id.startsWith(`${hop.origin.id}/`) ? hop : undefined;
+  }
+
+  facts(ctx: Pi.ExtensionToolContext): P.ToolFacts[] {
+    const { pi } = this.live;
+    this.wrap();
+    const active = new Set(pi.getActiveTools());
+    const callable = new Set(ctx.tools.map((tool) => tool.name));
+    return pi.getAllTools().map(({ name, annotations, sourceInfo, parameters }) => ({
+      name,
+      active: active.has(name),
+      callable: callable.has(name),
+      readOnly: annotations?.readOnlyHint === true,
+      owner: this.builtIn.has(name) ? null : sourceInfo.path,
+      hasPath: (parameters as { required?: string[] }).required?.includes("path") ?? false,
+    }));
+  }
+
+  async forward(hop: Hop, params: Params, signal: AbortSignal | undefined): Promise<Result> {
+    const { ctx } = hop.origin;
+    const tool = this.isForeign(hop.name) ? this.wrapInPlace(ctx, hop.name) : undefined;
+    const known = typeof params.path === "string" && this.live.core.unmap(hop.agent, plainPath(params.path));
+    const outcome = this.hops.run({ ...hop, tool }, () =>
+      ctx.executeTool(hop.name, known ? { ...params, path: known } : params, {
+        signal: signal ?? new AbortController().signal,
+      }),
+    );
+    // The top agent's call already counts the usage of the tools that it runs.
+    const result = outcome.then(({ result, isError }): Result => ({ ...result, usage: undefined, isError }));
+    const aborted = (): Result => ({
+      content: [{ type: "text", text: "Operation aborted" }],
+      details: {},
+      isError: true,
+    });
+    return unlessAborted(result, signal, ABORT_GRACE_MS, aborted);
+  }
+
+  /** Pi rebuilds its tools when an extension adds one, which undoes a wrapping in place. */
+  unconfined({ toolCallId, toolName }: Pi.ToolCallEvent): string | undefined {
+    const hop = this.hop(toolCallId);
+    if (!hop || !this.isForeign(toolName) || hop.origin.ctx.tools.includes(hop.tool as never)) return undefined;
+    return `${toolName} could not be confined to this child's files. Call it again, directly.`;
+  }
+
+  /** Gives the top agent's own shell the commands, also where another extension owns it. */
+  async wrapForTop(): Promise<void> {
+    if (this.wrapped) return;
+    this.wrap();
+    if (this.builtIn.has("bash")) return;
+    const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "" });
+    Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET: env.YPI_SOCKET, YPI_TOKEN: env.YPI_TOKEN }, bin));
+  }
+
+  /** Waits for the first need, by when every other extension has claimed the tools that it wants. */
+  private wrap(): void {
+    if (this.wrapped) return;
+    this.wrapped = true;
+    const { pi, ctx } = this.live;
+    const settings = Pi.SettingsManager.inMemory(pi.getSettings());
+    const shell = { commandPrefix: settings.getShellCommandPrefix(), shellPath: settings.getShellPath() };
+    const create = {
+      read: () => Pi.createReadToolDefinition(ctx.cwd, { autoResizeImages: settings.getImageAutoResize() }),
+      bash: (placement?: P.Placement) =>
+        Pi.createBashToolDefinition(ctx.cwd, {
+          ...shell,
+          spawnHook: (spawn) => ({ ...spawn, env: shellEnv(spawn.env, placement?.env ?? {}, placement?.bin) }),
+        }),
+      edit: () => Pi.createEditToolDefinition(ctx.cwd),
+      write: () => Pi.createWriteToolDefinition(ctx.cwd),
+      grep: () => Pi.createGrepToolDefinition(ctx.cwd),
+      find: () => Pi.createFindToolDefinition(ctx.cwd),
+      ls: () => Pi.createLsToolDefinition(ctx.cwd),
+    } as Record<string, (placement?: P.Placement) => Pi.ToolDefinition>;
+    const active = pi.getActiveTools();
+    for (const { name, sourceInfo } of pi.getAllTools()) {
+      if (sourceInfo.source !== "builtin" || !PLACED.includes(name as never)) continue;
+      const definition = create[name]();
+      this.builtIn.set(name, definition);
+      pi.registerTool({
+        ...definition,
+        // An inactive tool cannot be called at all, and read-only children need these.
+        exposure: SEARCH.includes(name) && !active.includes(name) ? "deferred" : "direct",
+        execute: this.placed(name, (placement) => (name === "bash" ? create.bash(placement) : definition).execute),
+      });
+    }
+    pi.setActiveTools(active);
+  }
+
+  private isForeign(name: string): boolean {
+    return PLACED.includes(name as never) && !this.builtIn.has(name);
+  }
+
+  /** Another extension's tool cannot be registered again, so its entry in Pi's list is wrapped. */
+  private wrapInPlace(ctx: Pi.ExtensionToolContext, name: string): object | undefined {
+    const tool = ctx.tools.find((tool) => tool.name === name);
+    if (!tool || this.wrappedInPlace.has(tool)) return tool;
+    this.wrappedInPlace.add(tool);
+    const own = tool.execute as Execute;
+    const placed = this.placed(name, (placement) => (id, params, ...rest) => {
+      const { command } = params as Params;
+      return own(
+        id,
+        name === "bash" ? { ...(params as Params), command: `${exports(placement)}${command}` } : params,
+        ...rest,
+      );
+    });
+    tool.execute = ((id, params, signal, onUpdate, toolCtx) => {
+      const hop = this.hop(id);
+      return hop ? placed(id, params, signal, onUpdate, hop.origin.ctx) : own(id, params, signal, onUpdate, toolCtx);
+    }) as Execute as typeof tool.execute;
+    return tool;
+  }
+
+  /** Output is reduced here, so that the user's `tool_result` hooks see all that the model will. */
+  private placed(name: string, executeAt: (placement: P.Placement) => Execute): Execute {
+    return async (id, given, signal, onUpdate, ctx) => {
+      const { core } = this.live;
+      const hop = this.hop(id);
+      if (hop?.dry && this.builtIn.has(name)) return { content: [], details: {} };
+      const agent = hop?.agent ?? "top";
+      const params = given as Params;
+      const command = name === "bash" ? (params.command ?? "") : null;
+      const path = name === "bash" ? null : plainPath(params.path || ".");
+      const placement = await core.place(agent, { tool: name, path, command });
+      signal?.throwIfAborted();
+      if (name === "bash") this.shells.set(agent, hop && this.isForeign(name) ? hop.origin : { id, ctx });
+      const there = hop
+        ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })
+        : ctx;
+      const mapped = placement.path ? { ...params, path: placement.path } : params;
+      const result = await executeAt(placement)(id, mapped, signal, hop ? undefined : onUpdate, there);
+      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !SEARCH.includes(name))) return result;
+      const exitCode = (result.structuredContent as { exit_code?: number } | undefined)?.exit_code ?? null;
+      const fullOutput = (result.details as Pi.BashToolDetails | undefined)?.fullOutputPath ?? null;
+      const text = await core.reduce(agent, {
+        tool: name,
+        command,
+        exitCode,
+        fullOutput,
+        text: contentText(result.content, "\n"),
+      });
+      return text === null ? result : { ...result, content: [{ type: "text", text }] };
+    };
+  }
+}
+
+function plainPath(path: string): string {
+  return path.startsWith("file://") ? fileURLToPath(path) : path;
+}
+
+function shellEnv(base: NodeJS.ProcessEnv, changes: P.Placement["env"], bin?: string | null): NodeJS.ProcessEnv {
+  const env = Object.fromEntries(Object.entries({ ...base, ...changes }).filter(([, value]) => value != null));
+  const path = Object.keys(env).find((name) => name.toUpperCase() === "PATH") ?? "PATH";
+  return (bin ? { ...env, [path]: `${bin}${delimiter}${env[path]}` } : env) as NodeJS.ProcessEnv;
+}
+
+/** The same environment as lines of shell, for a shell that another extension starts. */
+function exports({ env, bin }: P.Placement): string {
+  const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
+  const lines = Object.entries(env).map(([name, value]) =>
+    value == null ? `unset ${name}` : `export ${name}=${quoted(value)}`,
+  );
+  return `${[...lines, ...(bin ? [`export PATH=${quoted(bin)}:"$PATH"`] : [])].join("; ")}\n`;
+}

@@ -1,0 +1,47 @@
+// Generated from src/addon by `npm run declare`.
+
+import type * as P from "./extensions/host/protocol.d.ts";
+
+/** A result, or a promise of it where the work has to wait. */
+export type Soon<T> = T | Promise<T>;
+
+/** The supervisor of one Pi session. */
+export declare class Core {
+  /** `run` gets each command with the number by which `reply` answers it. */
+  constructor(session: P.Session, run: (numbered: [number, P.Command]) => void)
+  /** Answers a command, with a value or with the reason for its failure. */
+  reply(id: number, value: unknown, error?: string): void
+  /** What the adapter has to set up for the top agent. */
+  needs(): P.Needs
+  /** The section of the top agent's system prompt. A user's prompt also renews the default limits. */
+  beginPrompt(byUser: boolean, tools: Array<string>): string
+  /** Runs a recursion tool. Its failures are error results, never exceptions. */
+  call(tool: string, args: unknown, caller: P.Caller): Soon<P.ToolOutput>
+  /** Stops what a call in progress waits for. */
+  cancel(call: number): void
+  /** Stops every child, background ones too. */
+  cancelAll(): void
+  /** Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt. */
+  reserve(agent: string, request: P.Request, outgrown?: number | null): Soon<P.Permit>
+  /** Books a finished request. A number means that it should be sent again, with a higher cap. */
+  settle(id: number, settlement: P.Settlement): number | null
+  /** The usage to add to Pi's totals. Each part is handed out once. */
+  takeUsage(): P.ModelUsage[]
+  /** Applies the user's command rules. Gives the reason to block the line, or null. */
+  judge(line: string): Soon<string | null>
+  /** A path in an agent's workspace as the gates know it, or null for any other path. */
+  unmap(agent: string, path: string): string | null
+  /** Where an agent's call of a file tool or of the shell acts. Throws if it may not run. */
+  place(agent: string, use: P.ToolUse): Soon<P.Placement>
+  /** What the model should read in place of a tool's output, or null. */
+  reduce(agent: string, output: P.ShellOutput): Soon<string | null>
+  /** Notes the tool that a child is running. */
+  doing(agent: string, activity?: string | undefined | null): void
+  /** Resolves when the top agent has a new message from the background, or none is to come. */
+  drain(): Soon<null>
+  /** Stops every child, waits for their edits to be kept, and lets go of all files. */
+  shutdown(): Soon<null>
+}
+
+/** The declarations of the recursion tools, as a JSON array. */
+export declare function tools(): string

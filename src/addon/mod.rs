@@ -1,0 +1,246 @@
+//! Pi's door: converts types and delegates to the [`Supervisor`]. No other module knows of napi.
+//!
+//! Values cross as JSON, typed by `extensions/host/protocol.d.ts`, which is generated from the Rust
+//! types. Work that need not wait is answered at once instead of with a promise, because a trip
+//! through another thread costs more than most of it does.
+
+#[cfg(test)]
+mod protocol;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use napi::bindgen_prelude::{Either, PromiseRaw, create_custom_tokio_runtime, within_runtime_if_available};
+use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
+use napi::{Env, Result, Status};
+use napi_derive::{module_init, napi};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::fault::Fault;
+use crate::host::{Command, Host};
+use crate::supervisor::{self, Supervisor};
+
+/// Weak, so that only pending promises keep Node's event loop alive.
+type Callback = ThreadsafeFunction<Value, (), Value, Status, false, true>;
+type Soon<'env> = Result<Either<Value, PromiseRaw<'env, Value>>>;
+type Replies = Arc<Mutex<HashMap<u32, oneshot::Sender<std::result::Result<Value, Fault>>>>>;
+
+/// The async threads only pass messages on; blocking work has threads of its own.
+#[module_init]
+fn small_runtime() {
+    if !cfg!(test)
+        && let Ok(runtime) =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+    {
+        create_custom_tokio_runtime(runtime);
+    }
+}
+
+struct Adapter {
+    callback: Callback,
+    replies: Replies,
+    numbered: AtomicU32,
+}
+
+impl Host for Adapter {
+    fn send(&self, command: Command) -> BoxFuture<'static, std::result::Result<Value, Fault>> {
+        let (id, (reply, replied)) = (self.numbered.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        self.replies.lock().insert(id, reply);
+        if self.callback.call(json!([id, command]), ThreadsafeFunctionCallMode::NonBlocking) != Status::Ok {
+            self.replies.lock().remove(&id);
+        }
+        replied.map(|reply| reply.unwrap_or_else(|_| Err(Fault::new("Pi is shutting down")))).boxed()
+    }
+}
+
+fn take<T: DeserializeOwned>(value: Value) -> Result<T> {
+    Ok(serde_json::from_value(value)?)
+}
+
+fn give(value: impl Serialize) -> Result<Value> {
+    Ok(serde_json::to_value(value)?)
+}
+
+fn thrown(fault: impl Into<Fault>) -> napi::Error {
+    napi::Error::from_reason(fault.into().to_string())
+}
+
+/// The result if `work` finishes without waiting, else a promise of it.
+fn soon<'env, T: Serialize>(
+    env: &'env Env,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Soon<'env> {
+    let mut work = work.map(|done| give(done?)).boxed();
+    match within_runtime_if_available(|| (&mut work).now_or_never()) {
+        Some(done) => done.map(Either::A),
+        None => env.spawn_future(work).map(Either::B),
+    }
+}
+
+/// The declarations of the recursion tools, as a JSON array.
+#[napi]
+pub fn tools() -> &'static str {
+    supervisor::TOOLS
+}
+
+/// The supervisor of one Pi session.
+#[napi]
+pub struct Core {
+    supervisor: Arc<Supervisor>,
+    replies: Replies,
+}
+
+#[napi]
+impl Core {
+    /// `run` gets each command with the number by which `reply` answers it.
+    #[napi(
+        constructor,
+        catch_unwind,
+        ts_args_type = "session: P.Session, run: (numbered: [number, P.Command]) => void"
+    )]
+    pub fn new(session: Value, run: Callback) -> Result<Self> {
+        let (session, replies) = (take(session)?, Replies::default());
+        let host = Box::new(Adapter { callback: run, replies: replies.clone(), numbered: AtomicU32::new(0) });
+        Ok(Self { supervisor: within_runtime_if_available(|| Supervisor::start(session, host)), replies })
+    }
+
+    /// Answers a command, with a value or with the reason for its failure.
+    #[napi(catch_unwind, ts_args_type = "id: number, value: unknown, error?: string")]
+    pub fn reply(&self, id: u32, value: Option<Value>, error: Option<String>) {
+        if let Some(reply) = self.replies.lock().remove(&id) {
+            reply.send(error.map_or(Ok(value.unwrap_or_default()), |error| Err(Fault::new(error)))).ok();
+        }
+    }
+
+    /// What the adapter has to set up for the top agent.
+    #[napi(catch_unwind, ts_return_type = "P.Needs")]
+    pub fn needs(&self) -> Result<Value> {
+        give(self.supervisor.needs())
+    }
+
+    /// The section of the top agent's system prompt. A user's prompt also renews the default limits.
+    #[napi(catch_unwind)]
+    pub fn begin_prompt(&self, by_user: bool, tools: Vec<String>) -> String {
+        if by_user {
+            self.supervisor.renew();
+        }
+        self.supervisor.top_section(&tools)
+    }
+
+    /// Runs a recursion tool. Its failures are error results, never exceptions.
+    #[napi(
+        catch_unwind,
+        ts_args_type = "tool: string, args: unknown, caller: P.Caller",
+        ts_return_type = "Soon<P.ToolOutput>"
+    )]
+    pub fn call<'env>(&self, env: &'env Env, tool: String, args: Value, caller: Value) -> Soon<'env> {
+        soon(env, self.supervisor.clone().call(tool, args, take(caller)?).map(Ok))
+    }
+
+    /// Stops what a call in progress waits for.
+    #[napi(catch_unwind)]
+    pub fn cancel(&self, call: u32) {
+        self.supervisor.cancel(call);
+    }
+
+    /// Stops every child, background ones too.
+    #[napi(catch_unwind)]
+    pub fn cancel_all(&self) {
+        self.supervisor.cancel_all();
+    }
+
+    /// Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt.
+    #[napi(
+        catch_unwind,
+        ts_args_type = "agent: string, request: P.Request, outgrown?: number | null",
+        ts_return_type = "Soon<P.Permit>"
+    )]
+    pub fn reserve<'env>(
+        &self,
+        env: &'env Env,
+        agent: String,
+        request: Value,
+        outgrown: Option<u32>,
+    ) -> Soon<'env> {
+        soon(
+            env,
+            self.supervisor.clone().reserve(agent.into(), take(request)?, outgrown.map(u64::from)).map(Ok),
+        )
+    }
+
+    /// Books a finished request. A number means that it should be sent again, with a higher cap.
+    #[napi(catch_unwind, ts_args_type = "id: number, settlement: P.Settlement")]
+    pub fn settle(&self, id: u32, settlement: Value) -> Option<u32> {
+        self.supervisor.settle(id, &take(settlement).unwrap_or_default()).map(|cap| cap as u32)
+    }
+
+    /// The usage to add to Pi's totals. Each part is handed out once.
+    #[napi(catch_unwind, ts_return_type = "P.ModelUsage[]")]
+    pub fn take_usage(&self) -> Result<Value> {
+        give(self.supervisor.take_usage())
+    }
+
+    /// Applies the user's command rules. Gives the reason to block the line, or null.
+    #[napi(catch_unwind, ts_return_type = "Soon<string | null>")]
+    pub fn judge<'env>(&self, env: &'env Env, line: String) -> Soon<'env> {
+        let supervisor = self.supervisor.clone();
+        soon(env, async move { Ok(supervisor.judge(&line).await.err().map(|fault| fault.to_string())) })
+    }
+
+    /// A path in an agent's workspace as the gates know it, or null for any other path.
+    #[napi(catch_unwind)]
+    pub fn unmap(&self, agent: String, path: String) -> Option<String> {
+        self.supervisor.unmap(&agent.into(), &path)
+    }
+
+    /// Where an agent's call of a file tool or of the shell acts. Throws if it may not run.
+    #[napi(
+        catch_unwind,
+        ts_args_type = "agent: string, use: P.ToolUse",
+        ts_return_type = "Soon<P.Placement>"
+    )]
+    pub fn place<'env>(&self, env: &'env Env, agent: String, tool: Value) -> Soon<'env> {
+        soon(
+            env,
+            self.supervisor.clone().place(agent.into(), take(tool)?).map(|placed| placed.map_err(thrown)),
+        )
+    }
+
+    /// What the model should read in place of a tool's output, or null.
+    #[napi(
+        catch_unwind,
+        ts_args_type = "agent: string, output: P.ShellOutput",
+        ts_return_type = "Soon<string | null>"
+    )]
+    pub fn reduce<'env>(&self, env: &'env Env, agent: String, output: Value) -> Soon<'env> {
+        soon(env, self.supervisor.clone().reduce(agent.into(), take(output)?).map(Ok))
+    }
+
+    /// Notes the tool that a child is running.
+    #[napi(catch_unwind)]
+    pub fn doing(&self, agent: String, activity: Option<String>) {
+        self.supervisor.doing(&agent.into(), activity);
+    }
+
+    /// Resolves when the top agent has a new message from the background, or none is to come.
+    #[napi(catch_unwind, ts_return_type = "Soon<null>")]
+    pub fn drain<'env>(&self, env: &'env Env) -> Soon<'env> {
+        let supervisor = self.supervisor.clone();
+        soon(env, async move { supervisor.drain().map(Ok).await })
+    }
+
+    /// Stops every child, waits for their edits to be kept, and lets go of all files.
+    #[napi(catch_unwind, ts_return_type = "Soon<null>")]
+    pub fn shutdown<'env>(&self, env: &'env Env) -> Soon<'env> {
+        let supervisor = self.supervisor.clone();
+        soon(env, async move { supervisor.shutdown().map(Ok).await })
+    }
+}

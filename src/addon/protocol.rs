@@ -1,0 +1,61 @@
+//! Keeps the TypeScript declarations of the values that cross the addon equal to their Rust types.
+
+use ts_rs::{Config, TS};
+
+use crate::{host, ids, ledger, model, money, record, settings, supervisor};
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/extensions/host/protocol.d.ts");
+
+macro_rules! declarations {
+    ($($type:ty),* $(,)?) => {{
+        let config = Config::new().with_large_int("number");
+        [$(format!("{}export {}\n", <$type>::docs().unwrap_or_default(), <$type>::decl(&config))),*].join("\n")
+    }};
+}
+
+#[test]
+fn the_declarations_are_current() {
+    let types = declarations![
+        ids::ChangeId,
+        ids::ChildId,
+        money::Usd,
+        ledger::Spend,
+        settings::Sources,
+        model::Rates,
+        model::Model,
+        model::Request,
+        model::Cost,
+        model::Usage,
+        host::Command,
+        host::Setup,
+        host::Stop,
+        host::Reply,
+        host::Caller,
+        host::ToolFacts,
+        host::ToolOutput,
+        record::Status,
+        record::Access,
+        record::ChangeRef,
+        record::Progress,
+        record::Record,
+        record::Totals,
+        supervisor::Session,
+        supervisor::Needs,
+        supervisor::Summary,
+        supervisor::Permit,
+        supervisor::Settlement,
+        supervisor::ModelUsage,
+        supervisor::ToolUse,
+        supervisor::Placement,
+        supervisor::ShellOutput,
+    ];
+    let head = "// Generated from the Rust types by `npm run declare`.\n\nexport type JsonValue = unknown;\n";
+    let current = format!("{head}\n{types}").replace(" \n", "\n");
+    if std::env::var_os("DECLARE").is_some() {
+        std::fs::write(FILE, &current).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(FILE).unwrap() == current,
+        "protocol.d.ts is stale: run `npm run declare`"
+    );
+}

@@ -1,0 +1,103 @@
+//! The requests in flight to one provider: first come, first served, fewer while it pushes back.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+const BACK_OFF: f64 = 0.7;
+/// Slots regained with each success: a quarter more for each round of requests.
+const RECOVERY: f64 = 0.25;
+
+pub struct Throttle {
+    free: Semaphore,
+    state: Mutex<State>,
+}
+
+struct State {
+    most: usize,
+    allowed: f64,
+    /// Slots that exist, free or taken.
+    slots: usize,
+    /// Counts back-offs, so that one burst of refusals causes one.
+    round: u64,
+}
+
+/// One request's turn. Dropping it passes the turn on.
+pub struct Slot {
+    throttle: Arc<Throttle>,
+    round: u64,
+}
+
+impl Throttle {
+    pub fn new(most: usize) -> Arc<Self> {
+        let state = State { most, allowed: most as f64, slots: most, round: 0 };
+        Arc::new(Self { free: Semaphore::new(most), state: Mutex::new(state) })
+    }
+
+    pub async fn enter(self: Arc<Self>, most: usize) -> Slot {
+        self.adjust(|state| {
+            if state.most != most {
+                (state.most, state.allowed) = (most, most as f64);
+            }
+        });
+        self.free.acquire().await.expect("the semaphore is never closed").forget();
+        let round = self.state.lock().round;
+        Slot { throttle: self, round }
+    }
+
+    fn adjust(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let wanted = state.allowed as usize;
+        if wanted > state.slots {
+            self.free.add_permits(wanted - state.slots);
+            state.slots = wanted;
+        } else {
+            state.slots -= self.free.forget_permits(state.slots - wanted);
+        }
+    }
+}
+
+impl Slot {
+    pub fn succeeded(&self) {
+        self.throttle.adjust(|state| state.allowed = (state.allowed + RECOVERY).min(state.most as f64));
+    }
+
+    pub fn pushed_back(&self) {
+        self.throttle.adjust(|state| {
+            if state.round == self.round {
+                state.round += 1;
+                state.allowed = (state.allowed * BACK_OFF).max(1.0);
+            }
+        });
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.throttle.adjust(|state| state.slots -= 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn take_all(throttle: &Arc<Throttle>) -> Vec<Slot> {
+        std::iter::from_fn(|| throttle.clone().enter(10).now_or_never()).collect()
+    }
+
+    #[test]
+    fn backs_off_once_for_a_burst_and_recovers() {
+        let throttle = Throttle::new(10);
+        take_all(&throttle).iter().for_each(Slot::pushed_back);
+        assert_eq!(take_all(&throttle).len(), 7);
+        for _ in 0..3 {
+            take_all(&throttle).iter().for_each(Slot::succeeded);
+        }
+        assert_eq!(take_all(&throttle).len(), 10);
+    }
+}

@@ -1,0 +1,1 @@
+//! Bounded headless runs.

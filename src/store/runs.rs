@@ -1,0 +1,140 @@
+//! Writes and reads runs, their children and their spend.
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
+use serde::Serialize;
+
+use super::{Error, Store};
+use crate::ids::RunId;
+use crate::record::{Event, Record, Totals, now_ms};
+
+/// One Pi session's tree of children.
+#[derive(Debug, Clone, Serialize)]
+pub struct Run {
+    pub id: RunId,
+    pub cwd: PathBuf,
+    /// The top agent's transcript.
+    pub session_file: Option<PathBuf>,
+    pub started: u64,
+    pub updated: u64,
+    pub totals: Totals,
+}
+
+fn json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| {
+        rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
+    })
+}
+
+impl Store {
+    /// Writes `events` and the run's new totals as one transaction.
+    pub fn write<'a>(&mut self, run: &Run, events: impl Iterator<Item = &'a Event>) -> Result<(), Error> {
+        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let (id, now) = (run.id.as_str(), now_ms() as i64);
+        let execute = |sql, values: &[&dyn rusqlite::ToSql]| batch.prepare_cached(sql)?.execute(values);
+        for event in events {
+            match event {
+                Event::Changed(record) => execute(
+                    "INSERT OR REPLACE INTO children VALUES (?, ?, ?)",
+                    params![id, record.number() as i64, serde_json::to_string(record)?],
+                ),
+                Event::Spent { child, model, spend } => execute(
+                    "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    params![
+                        id,
+                        child.as_ref().map(|child| child.as_str()),
+                        now,
+                        model,
+                        spend.tokens as i64,
+                        spend.known().map(|usd| usd.0 as i64),
+                        spend.estimated_usd.0 as i64
+                    ],
+                ),
+                Event::Answered { scope, key, answer } => execute(
+                    "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)",
+                    params![key, scope, now, answer],
+                ),
+                Event::Finished { scope } => execute("DELETE FROM pieces WHERE scope = ?", params![scope]),
+            }?;
+        }
+        execute(
+            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET updated = ?5, totals = ?6",
+            params![
+                id,
+                run.cwd.to_string_lossy(),
+                run.session_file.as_deref().map(Path::to_string_lossy),
+                run.started as i64,
+                now,
+                serde_json::to_string(&run.totals)?
+            ],
+        )?;
+        Ok(batch.commit()?)
+    }
+
+    pub fn run(&self, id: &RunId) -> Result<Option<Run>, Error> {
+        Ok(self.select_runs("WHERE id = ?", params![id.as_str()])?.pop())
+    }
+
+    /// The latest runs that started in `cwd`, newest first.
+    pub fn runs_in(&self, cwd: &Path, most: u32) -> Result<Vec<Run>, Error> {
+        self.select_runs("WHERE cwd = ? ORDER BY updated DESC LIMIT ?", params![cwd.to_string_lossy(), most])
+    }
+
+    fn select_runs(&self, clause: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Vec<Run>, Error> {
+        let mut select = self
+            .db
+            .prepare(&format!("SELECT id, cwd, session_file, started, updated, totals FROM runs {clause}"))?;
+        let runs = select.query_map(values, |row| {
+            Ok(Run {
+                id: row.get::<_, String>(0)?.into(),
+                cwd: row.get::<_, String>(1)?.into(),
+                session_file: row.get::<_, Option<String>>(2)?.map(PathBuf::from),
+                started: row.get::<_, i64>(3)? as u64,
+                updated: row.get::<_, i64>(4)? as u64,
+                totals: json(row, 5)?,
+            })
+        })?;
+        Ok(runs.collect::<Result<_, _>>()?)
+    }
+
+    /// The run's children and maps, in the order in which they started.
+    pub fn children(&self, run: &RunId) -> Result<Vec<Record>, Error> {
+        let mut select = self.db.prepare("SELECT record FROM children WHERE run = ? ORDER BY number")?;
+        Ok(select.query_map([run.as_str()], |row| json(row, 0))?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn child(&self, run: &RunId, number: u64) -> Result<Option<Record>, Error> {
+        let select = "SELECT record FROM children WHERE run = ? AND number = ?";
+        Ok(self.db.query_row(select, params![run.as_str(), number as i64], |row| json(row, 0)).optional()?)
+    }
+
+    /// The answer that a map which ran before the time `before` got for this piece.
+    pub fn answer(&self, key: &[u8; 32], before: u64) -> Result<Option<String>, Error> {
+        let mut select = self.db.prepare_cached("SELECT answer FROM pieces WHERE key = ? AND at <= ?")?;
+        Ok(select.query_row(params![key, before as i64], |row| row.get(0)).optional()?)
+    }
+
+    /// Forgets runs from before `runs_before`, and kept answers from before `answers_before` or
+    /// beyond the newest `answer_bytes`.
+    pub fn prune(&mut self, runs_before: u64, answers_before: u64, answer_bytes: u64) -> Result<(), Error> {
+        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for delete in [
+            "DELETE FROM children WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
+            "DELETE FROM spend WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
+            "DELETE FROM runs WHERE updated < ?",
+            "DELETE FROM pots WHERE at < ?",
+        ] {
+            batch.execute(delete, [runs_before as i64])?;
+        }
+        batch.execute(
+            "DELETE FROM pieces WHERE at < ? OR rowid IN (SELECT rowid FROM
+                (SELECT rowid, sum(octet_length(answer) + 160) OVER (ORDER BY rowid DESC) AS newer FROM pieces)
+                WHERE newer > ?)",
+            [answers_before as i64, answer_bytes as i64],
+        )?;
+        batch.commit()?;
+        let mut vacuum = self.db.prepare("PRAGMA incremental_vacuum")?;
+        Ok(vacuum.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?)
+    }
+}

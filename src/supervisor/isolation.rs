@@ -1,0 +1,217 @@
+//! Whose files an agent sees, and when it pays for a workspace.
+//!
+//! An isolated child has a [`Place`]: a snapshot of its parent's files and a workspace, both taken
+//! only when a tool first needs them. Any other child sees what its parent sees.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
+
+use super::outcome::describe_change;
+use super::{Node, Supervisor, blocking};
+use crate::fault::Fault;
+use crate::ids::ChangeId;
+use crate::record::ChangeRef;
+use crate::workspace::{Change, Owner, Pool, Snapshot, Workspace};
+
+#[derive(Default)]
+pub struct Place {
+    isolated: bool,
+    /// The unapplied change that a resumed child goes on from.
+    continues: Option<ChangeId>,
+    snapshot: OnceCell<Snapshot>,
+    workspace: OnceLock<Arc<Workspace>>,
+    /// Held while the workspace is made or captured.
+    busy: tokio::sync::Mutex<()>,
+    /// One of `RLM_MAX_WORKSPACES`. A parent gives it up while it waits, or its children might never start.
+    slot: Mutex<Option<OwnedSemaphorePermit>>,
+    waiting: AtomicUsize,
+    used: AtomicBool,
+}
+
+/// An agent waits for children for as long as this lives.
+pub struct Waiting<'a>(&'a Place);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl Place {
+    pub fn new(isolated: bool, continues: Option<ChangeId>) -> Self {
+        Self { isolated, continues, ..Self::default() }
+    }
+
+    pub fn wait(&self) -> Waiting<'_> {
+        self.waiting.fetch_add(1, Ordering::SeqCst);
+        self.slot.lock().take();
+        Waiting(self)
+    }
+
+    /// Whether a tool has run here.
+    pub fn was_used(&self) -> bool {
+        self.used.load(Ordering::SeqCst)
+    }
+
+    pub fn workspace(&self) -> Option<&Arc<Workspace>> {
+        self.workspace.get()
+    }
+
+    /// Whether its files have parted from its parent's.
+    fn has_own_files(&self) -> bool {
+        self.isolated && (self.snapshot.initialized() || self.continues.is_some())
+    }
+}
+
+impl From<&Change> for ChangeRef {
+    fn from(change: &Change) -> Self {
+        Self {
+            id: change.id.clone(),
+            files: change.files.clone(),
+            patch_file: change.patch_file.clone(),
+            applied: change.applied,
+        }
+    }
+}
+
+impl Supervisor {
+    /// Runs blocking work on the pool.
+    pub(super) async fn with_pool<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Pool) -> Result<T, crate::workspace::Error> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let pool = self
+            .pool
+            .clone()
+            .ok_or_else(|| Fault::new("There are no changes here: children have no workspaces"))?;
+        blocking(move || work(&pool)).await
+    }
+
+    /// The workspace in which this agent's tools act, or `None` for the user's checkout.
+    pub(super) async fn files_of(&self, agent: &Node) -> Result<Option<Arc<Workspace>>, Fault> {
+        agent.place.used.store(true, Ordering::SeqCst);
+        if agent.place.isolated {
+            self.take_slot(agent).await?;
+            return self.workspace_of(agent).await.map(Some);
+        }
+        self.files_seen_by(agent).await
+    }
+
+    /// As `files_of`, for a look that needs no workspace of the agent's own.
+    pub(super) async fn files_seen_by(&self, agent: &Node) -> Result<Option<Arc<Workspace>>, Fault> {
+        match agent.lineage().find(|node| node.place.has_own_files()) {
+            Some(owner) => self.workspace_of(owner).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn take_slot(&self, node: &Node) -> Result<(), Fault> {
+        let place = &node.place;
+        let needed = |slot: &Option<_>| slot.is_none() && place.waiting.load(Ordering::SeqCst) == 0;
+        let _one_call_at_a_time = node.scope.within(place.busy.lock()).await?;
+        if needed(&place.slot.lock()) {
+            let permit = node.scope.within(self.workspace_slots.clone().acquire_owned()).await?.ok();
+            let mut slot = place.slot.lock();
+            if needed(&slot) {
+                *slot = permit;
+            }
+        }
+        Ok(())
+    }
+
+    /// A child without its workspace must not go on, so a failure here ends it.
+    async fn workspace_of(&self, node: &Node) -> Result<Arc<Workspace>, Fault> {
+        if let Some(workspace) = node.place.workspace() {
+            return Ok(workspace.clone());
+        }
+        let _busy = node.place.busy.lock().await;
+        if let Some(workspace) = node.place.workspace() {
+            return Ok(workspace.clone());
+        }
+        node.scope.ended().map_or(Ok(()), Err)?;
+        let description = if self.keeps_words() { node.record.lock().task.clone() } else { String::new() };
+        let owner = Owner { run: self.run.clone(), child: node.id.clone(), description };
+        let made = async {
+            let snapshot = self.snapshot_of(node).await?;
+            self.with_pool(move |pool| pool.checkout(&snapshot, owner)).await
+        };
+        let workspace = made.await.inspect_err(|fault| node.fail(fault.clone()))?;
+        Ok(node.place.workspace.get_or_init(|| Arc::new(workspace)).clone())
+    }
+
+    fn snapshot_of<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, Result<Snapshot, Fault>> {
+        let take = move || async move {
+            if let Some(id) = node.place.continues.clone() {
+                let unapplied = move |pool: &Pool| match pool.change(id.as_str()) {
+                    Ok(change) if !change.applied => pool.snapshot_of(&id).map(Some),
+                    _ => Ok(None),
+                };
+                if let Some(snapshot) = self.with_pool(unapplied).await? {
+                    return Ok(snapshot);
+                }
+            }
+            match node.lineage().skip(1).find(|ancestor| ancestor.place.isolated) {
+                Some(parent) => match parent.place.workspace().cloned() {
+                    Some(workspace) => self.with_pool(move |pool| pool.snapshot(Some(&workspace))).await,
+                    None => self.snapshot_of(parent).await,
+                },
+                None => self.with_pool(|pool| pool.snapshot(None)).await,
+            }
+        };
+        async move { node.place.snapshot.get_or_try_init(take).await.cloned() }.boxed()
+    }
+
+    /// Fixes the files of a background child now, because its parent goes on editing.
+    pub(super) async fn freeze(&self, node: &Node) {
+        if node.place.isolated
+            && let Err(fault) = self.snapshot_of(node).await
+        {
+            node.fail(fault);
+        }
+    }
+
+    /// Turns a stopped child's edits into its change. Returns what could not go into it.
+    pub(super) async fn capture(&self, node: &Node) -> Result<Vec<String>, Fault> {
+        let _busy = node.place.busy.lock().await;
+        let _slot = node.place.slot.lock().take();
+        let Some(workspace) = node.place.workspace().cloned() else { return Ok(Vec::new()) };
+        let (change, mut notes) =
+            blocking(move || workspace.finish().map(|change| (change, workspace.notes()))).await?;
+        node.record.lock().change = change.as_ref().map(ChangeRef::from);
+        let left = self
+            .records(&node.id)
+            .into_iter()
+            .filter_map(|record| record.change)
+            .filter(|change| !change.applied);
+        notes.extend(
+            left.take(10).map(|change| format!("One of its children left {}.", describe_change(&change))),
+        );
+        Ok(notes)
+    }
+
+    pub(super) async fn recover_changes(&self) {
+        if self.pool.is_none() {
+            return;
+        }
+        match self.with_pool(Pool::recover).await {
+            Ok(changes) if changes.is_empty() => {}
+            Ok(changes) => {
+                let lines: Vec<_> =
+                    changes.iter().map(|change| format!("  {}", describe_change(&change.into()))).collect();
+                let hint = "Review them with /rlm or `ypi jobs list`.";
+                self.notify(format!(
+                    "Recovered the edits of children that were interrupted:\n{}\n{hint}",
+                    lines.join("\n")
+                ));
+            }
+            Err(fault) => {
+                self.notify(format!("Edits of an interrupted child are kept, but not yet recovered. {fault}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Checks a map's arguments, opens its source, and refuses it if it plainly cannot be paid for.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::pipeline::{Kept, Prepared};
+use super::unit::{Task, Unit};
+use crate::fault::Fault;
+use crate::ledger::{Ledger, PerLimit, Refusal};
+use crate::record::Access;
+use crate::schema::Schema;
+use crate::split::{self, Item, Options, Pieces, Source};
+use crate::supervisor::blocking;
+use crate::supervisor::call::Call;
+use crate::supervisor::context::Context;
+use crate::supervisor::loadout::Loadout;
+use crate::supervisor::query::require_prompt;
+use crate::text::plural;
+
+const CHUNK_TOKENS: u64 = 32_000;
+/// Code and logs are denser than prose. A piece that is denser still is split when it overflows.
+const DENSE_BYTES_PER_TOKEN: u64 = 3;
+/// An estimate at this rate errs low, so a map that it refuses could not have been paid for.
+const SPARSE_BYTES_PER_TOKEN: u64 = 5;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Map {
+    pub prompt: String,
+    file: Option<String>,
+    pub glob: Option<String>,
+    items: Option<Vec<String>>,
+    #[serde(rename = "match")]
+    matching: Option<String>,
+    lines: Option<usize>,
+    bytes: Option<usize>,
+    #[serde(default)]
+    overlap: usize,
+    schema: Option<Value>,
+    model: Option<String>,
+    #[serde(default)]
+    tools: Access,
+    #[serde(default)]
+    pub apply: bool,
+    pub reduce: Option<String>,
+    #[serde(default)]
+    pub background: bool,
+}
+
+pub struct Plan {
+    pub task: Arc<Task>,
+    pub pieces: Pieces,
+    pub max_bytes: usize,
+    pub loadout: Arc<Loadout>,
+    pub scope: [u8; 32],
+    pub context: Option<Arc<Context>>,
+}
+
+impl Call {
+    pub(super) async fn plan(&self, map: &Map) -> Result<Plan, Fault> {
+        require_prompt(&map.prompt)?;
+        if map.apply && map.tools != Access::Write {
+            return Err(Fault::new("apply has no changes to apply").with_fix(r#"Pass tools: "write" too."#));
+        }
+        let schema = map.schema.as_ref().map(Schema::new).transpose()?.map(Arc::new);
+        let model = self.model(map.model.clone(), None).await?;
+        let max_bytes = ((model.window() / 2).min(CHUNK_TOKENS) * DENSE_BYTES_PER_TOKEN) as usize;
+        // Chunks by `lines` may be larger than the default, but not than any window could take.
+        let by_lines = map.lines.map(|_| (model.window() * DENSE_BYTES_PER_TOKEN) as usize);
+        let options = Options {
+            matching: map.matching.clone(),
+            lines: map.lines,
+            max_bytes: map.bytes.or(by_lines).unwrap_or(max_bytes),
+            overlap: map.overlap,
+        };
+        let (source, label, context) = self.source(map).await?;
+        let scope =
+            blake3::hash(format!("{:?}", (&map.prompt, &map.file, &map.glob, model.name())).as_bytes())
+                .into();
+        let task = Arc::new(Task { prompt: map.prompt.clone(), schema, model, label });
+        let open = move || split::pieces(source.clone(), options.clone());
+        let pieces = blocking(open.clone()).await?;
+        let most_bytes = pieces.total_bytes() + pieces.estimated_count() * task.prompt.len() as u64;
+        self.afford(&task, most_bytes, open).await?;
+        Ok(Plan { task, pieces, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
+    }
+
+    /// The source, the name that stands for it if it is one file, and that file if it is a context.
+    async fn source(&self, map: &Map) -> Result<(Source, Option<String>, Option<Arc<Context>>), Fault> {
+        let file = map.file.as_ref().filter(|file| !self.names_own_context(file));
+        let items =
+            map.items.as_ref().filter(|items| !items.is_empty() || (file.is_none() && map.glob.is_none()));
+        match (file, &map.glob, items) {
+            (Some(file), None, None) => {
+                Ok((Source::File(self.readable(file).await?), Some(file.clone()), None))
+            }
+            (None, Some(glob), None) => {
+                let pattern = self.supervisor.unmap(&self.agent.id, glob).unwrap_or_else(|| glob.clone());
+                let rooted = Path::new(&pattern).is_absolute() || pattern.starts_with('~');
+                let pattern = if rooted {
+                    self.locate(&pattern).await?.to_string_lossy().into_owned()
+                } else {
+                    pattern
+                };
+                Ok((Source::Glob { root: self.locate(".").await?, pattern }, None, None))
+            }
+            (None, None, Some(items)) => Ok((Source::Items(items.clone()), None, None)),
+            (None, None, None) => {
+                let piped = self.ticket.as_ref().and_then(|ticket| ticket.stdin.clone());
+                let context = piped.or(self.agent.context.clone());
+                let path = match &context {
+                    Some(context) => context.file(&self.supervisor.scratch)?.to_owned(),
+                    None => self.top_context().ok_or_else(|| {
+                        Fault::new("There is nothing to map over: this agent has no $CONTEXT")
+                            .with_fix("Give file, glob or items.")
+                    })?,
+                };
+                Ok((Source::File(path), Some("$CONTEXT".to_owned()), context))
+            }
+            _ => Err(Fault::new("Give only one of file, glob and items")),
+        }
+    }
+
+    /// File sizes settle most cases at once. Only if they are too much is the source read through, to
+    /// count without the lines that `match` drops and the pieces that were paid for before.
+    async fn afford(
+        &self,
+        task: &Arc<Task>,
+        most_bytes: u64,
+        open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
+    ) -> Result<(), Fault> {
+        let model = &task.model;
+        let fits = |bytes: u64| {
+            let tokens = bytes / SPARSE_BYTES_PER_TOKEN;
+            Ledger::afford(
+                &self.account,
+                PerLimit([model.input_cost(tokens).0, tokens, 0, 0]),
+                model.billing(),
+            )
+        };
+        if fits(most_bytes).is_ok() {
+            return Ok(());
+        }
+        let (store, task, stop) =
+            (self.supervisor.kept_answers().await, task.clone(), self.scope.stop.clone());
+        let (count, bytes) = blocking(move || {
+            let (kept, mut count, mut bytes) = (Kept::open(&store), 0, 0);
+            for item in open()?.take_while(|_| !stop.is_cancelled()) {
+                let Item::Piece(piece) = item? else { continue };
+                if let Prepared { message, kept: None, .. } = kept.prepare(&task, Unit::Piece(piece)) {
+                    (count, bytes) = (count + 1, bytes + message.len() as u64);
+                }
+            }
+            Ok::<_, split::Error>((count, bytes))
+        })
+        .await?;
+        match self.supervisor.with_consent(&self.account, || std::future::ready(fits(bytes))).await {
+            Err(Refusal::Exceeded(exceeded)) => {
+                let (size, name) = (
+                    format!("{}, {:.1} MB", plural(count, "piece"), bytes as f64 / 1e6),
+                    exceeded.limit.variable(),
+                );
+                Err(Fault::new(format!(
+                    "{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"
+                ))
+                .with_fix(format!(
+                    "Narrow it with match, choose a cheaper model, or ask the user to raise {name}."
+                )))
+            }
+            other => Ok(other?),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The one meter that every child's model request passes: a slot with its provider, a reservation
+//! against the limits, and a settlement when it is over.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::outcome::Failure;
+use super::{Node, Supervisor};
+use crate::host::{Command, Stop};
+use crate::ids::ChildId;
+use crate::ledger::{Account, Ledger, Refusal, Reservation, Slot, Spend, Throttle};
+use crate::model::{Billing, Request, Usage};
+use crate::money::Usd;
+use crate::record::Event;
+
+/// An answer with less room than this is not worth its input.
+const LEAST_OUTPUT: u64 = 256;
+/// Pi keeps this much of the window free, and lowers the cap itself to do so.
+const WINDOW_MARGIN: u64 = 4096;
+
+#[derive(Default)]
+pub struct Meter {
+    throttles: Mutex<HashMap<String, Arc<Throttle>>>,
+    open: Mutex<HashMap<u32, Open>>,
+    numbered: AtomicU32,
+    /// Usage that Pi's totals do not have yet, by provider and model.
+    unreported: Mutex<HashMap<(String, String), Usage>>,
+    /// One question at a time; the count tells those in line that one was answered.
+    asking: tokio::sync::Mutex<()>,
+    answered: AtomicU64,
+}
+
+struct Open {
+    node: Arc<Node>,
+    request: Request,
+    reservation: Reservation,
+    slot: Slot,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub enum Permit {
+    Granted { id: u32, cap: u64 },
+    Refused { refusal: String },
+}
+
+/// How a request went. The default is one of which nothing is known.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct Settlement {
+    pub usage: Usage,
+    pub stop: Stop,
+    pub error: Option<String>,
+    /// Whether the provider began to answer.
+    pub streamed: bool,
+    /// The size of what it wrote.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ModelUsage {
+    pub provider: String,
+    pub model: String,
+    pub usage: Usage,
+}
+
+fn mentions(error: Option<&str>, signs: &[&str]) -> bool {
+    let error = error.unwrap_or_default().to_lowercase();
+    signs.iter().any(|sign| error.contains(sign))
+}
+
+fn timed_out(error: Option<&str>) -> bool {
+    mentions(error, &["timed out", "timeout"])
+}
+
+/// Whether the error says that the provider is getting too many requests.
+pub fn pushes_back(error: Option<&str>) -> bool {
+    mentions(error, &["429", "rate limit", "rate_limit", "too many requests", "overloaded", "throttl"])
+        || timed_out(error)
+}
+
+impl Open {
+    /// What the provider reported, and an upper bound of what it may bill beyond that.
+    fn spend(&self, settlement: &Settlement) -> Spend {
+        let Settlement { usage, stop, streamed, .. } = *settlement;
+        let quote = &self.reservation.quote;
+        let whole = matches!(stop, Stop::Done | Stop::Length);
+        let rejected =
+            !whole && !streamed && stop != Stop::Aborted && !timed_out(settlement.error.as_deref());
+        let (reported, cost) = (usage.tokens() > 0, usage.cost.total);
+        if rejected && !reported {
+            return Spend::default();
+        }
+        let hidden_thinking = self.request.thinking_tokens > 0;
+        let output = if whole && !hidden_thinking {
+            settlement.bytes.min(self.reservation.cap)
+        } else {
+            self.reservation.cap
+        };
+        let (most, most_tokens) = match reported {
+            true if whole || stop == Stop::Overflow => (cost, usage.uncached()),
+            _ => (quote.cost(output).max(cost), quote.tokens(output).max(usage.uncached())),
+        };
+        let unpriced = quote.billing == Billing::Unpriced && cost == Usd::ZERO;
+        Spend {
+            usd: cost,
+            notional_usd: if quote.billing == Billing::Subscription { cost } else { Usd::ZERO },
+            estimated_usd: Usd(most.0 - cost.0),
+            tokens: usage.tokens(),
+            counted_tokens: most_tokens,
+            requests: 1,
+            unknown: u64::from(unpriced || most > cost),
+        }
+    }
+
+    /// Whether a higher cap could let a cut-off answer finish.
+    fn worth_raising(&self, settlement: &Settlement) -> bool {
+        let (cap, usage) = (self.reservation.cap, settlement.usage);
+        let window_is_full =
+            usage.tokens() - usage.output + cap + WINDOW_MARGIN >= self.request.model.window();
+        settlement.stop == Stop::Length
+            && self.request.cappable
+            && cap < self.request.ceiling()
+            && !window_is_full
+    }
+}
+
+impl Supervisor {
+    /// Waits until the request may leave. `outgrown` is the cap that cut off its last attempt.
+    pub async fn reserve(self: Arc<Self>, agent: ChildId, request: Request, outgrown: Option<u64>) -> Permit {
+        let granted = async {
+            let node = self.node(&agent)?;
+            self.broken.clone().map_or(Ok(()), Err)?;
+            let (reservation, slot) =
+                node.scope.within(self.wait_for_room(&node, &request, outgrown)).await??;
+            let (id, cap) = (self.meter.numbered.fetch_add(1, Ordering::Relaxed), reservation.cap);
+            self.meter.open.lock().insert(id, Open { node, request, reservation, slot });
+            Ok(Permit::Granted { id, cap })
+        };
+        granted
+            .await
+            .unwrap_or_else(|failure: Failure| Permit::Refused { refusal: failure.fault.to_string() })
+    }
+
+    async fn wait_for_room(
+        &self,
+        node: &Node,
+        request: &Request,
+        outgrown: Option<u64>,
+    ) -> Result<(Reservation, Slot), Failure> {
+        let settings = self.settings();
+        let most = request.slots.unwrap_or(usize::MAX).clamp(1, settings.concurrency);
+        let throttle = self
+            .meter
+            .throttles
+            .lock()
+            .entry(request.model.provider.clone())
+            .or_insert_with(|| Throttle::new(most))
+            .clone();
+        let slot = throttle.enter(most).await;
+        let quote = match outgrown {
+            Some(cap) => request.quote(cap * 4, cap * 2),
+            None => request.quote(settings.max_output as u64, LEAST_OUTPUT),
+        };
+        let account = self.account_of(node);
+        let reservation = self.with_consent(&account, || self.ledger.reserve(&account, quote)).await;
+        Ok((reservation.map_err(Failure::limit)?, slot))
+    }
+
+    /// Books a finished request. Returns its cap if it should be tried again with a higher one.
+    pub fn settle(self: &Arc<Self>, id: u32, settlement: &Settlement) -> Option<u64> {
+        let open = self.meter.open.lock().remove(&id)?;
+        let (spend, model) = (open.spend(settlement), &open.request.model);
+        let outgrown = open.worth_raising(settlement).then_some(open.reservation.cap);
+        if pushes_back(settlement.error.as_deref()) {
+            open.slot.pushed_back();
+        } else if settlement.stop == Stop::Done {
+            open.slot.succeeded();
+        }
+        // Pi counts the top agent's answers itself, but never sees an attempt that is thrown away.
+        if (!open.node.is_top() || outgrown.is_some()) && (spend.tokens > 0 || spend.usd > Usd::ZERO) {
+            self.meter
+                .unreported
+                .lock()
+                .entry((model.provider.clone(), model.id.clone()))
+                .or_default()
+                .add(&settlement.usage);
+        }
+        if spend.requests > 0 {
+            open.node.lineage().for_each(|node| node.record.lock().spend.add(&spend));
+            self.totals.lock().spend.add(&spend);
+            self.emit(Event::Spent { child: open.node.child_id(), model: model.name(), spend });
+        }
+        open.reservation.settle(&spend);
+        outgrown
+    }
+
+    /// The usage to add to Pi's totals. Each part is handed out once.
+    pub fn take_usage(&self) -> Vec<ModelUsage> {
+        let unreported = std::mem::take(&mut *self.meter.unreported.lock());
+        unreported
+            .into_iter()
+            .map(|((provider, model), usage)| ModelUsage { provider, model, usage })
+            .collect()
+    }
+
+    /// Repeats `attempt` for as long as it meets a default limit that the user agrees to raise.
+    pub(super) async fn with_consent<T, F>(
+        &self,
+        account: &Account,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<T, Refusal>>,
+    {
+        loop {
+            let answered = self.meter.answered.load(Ordering::SeqCst);
+            let exceeded = match attempt().await {
+                Err(Refusal::Exceeded(exceeded))
+                    if self.session.has_ui && Ledger::may_raise(account, &exceeded) =>
+                {
+                    exceeded
+                }
+                settled => return settled,
+            };
+            let _asking = self.meter.asking.lock().await;
+            if self.meter.answered.load(Ordering::SeqCst) == answered {
+                let more = exceeded.limit.default_cap().unwrap_or_default().max(exceeded.needed);
+                let title = format!("Allow children another {}?", exceeded.limit.show(more));
+                let agreed = self
+                    .ask(Command::Confirm { title, message: format!("{exceeded}.") })
+                    .await
+                    .unwrap_or(false);
+                self.ledger.raise(account, exceeded.limit, agreed.then_some(more));
+                self.meter.answered.fetch_add(1, Ordering::SeqCst);
+            }
+        }
+    }
+}
