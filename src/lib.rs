@@ -6,6 +6,7 @@
 
 pub mod addon;
 pub mod cli;
+pub mod doctor;
 pub mod fault;
 pub mod home;
 pub mod host;
@@ -31,5 +32,6 @@ pub mod store;
 pub mod supervisor;
 pub mod tasks;
 pub mod text;
+pub mod trace;
 pub mod view;
 pub mod workspace;
