@@ -4,7 +4,6 @@
 //! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, and `{file}` a path
 //! with an extension. Regular expressions would take longer to compile than a result takes to reduce.
 
-use memchr::memmem;
 use serde::Deserialize;
 
 /// Up to 32 patterns. Their first and last bytes turn most lines away before any is tried.
@@ -155,7 +154,9 @@ impl Pattern {
 fn search<'a>(run: &[Piece], mut text: &'a [u8], accept: fn(&[u8]) -> bool) -> Option<&'a [u8]> {
     loop {
         if let Some(start) = run.first().and_then(Piece::text) {
-            text = &text[memmem::find(text, start)?..];
+            // Spaces are everywhere, so look for the first other byte.
+            let at = start.iter().position(|&byte| byte != b' ').unwrap_or(0);
+            text = &text[memchr::memchr(start[at], text.get(at..)?)?..];
         }
         if let Some(rest) = strip(run, text).filter(|rest| accept(rest)) {
             return Some(rest);
@@ -175,7 +176,11 @@ impl Piece {
 
     fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         match self {
-            Self::Text(start) => text.strip_prefix(start.as_bytes()),
+            Self::Text(start) => {
+                // Most differ within a byte or two, sooner than `memcmp` could be called.
+                let (head, rest) = text.split_at_checked(start.len())?;
+                start.bytes().zip(head).all(|(wanted, &byte)| wanted == byte).then_some(rest)
+            }
             Self::Number => {
                 let length =
                     text.iter().take(32).take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
