@@ -1,1 +1,227 @@
-//! Checks the installation.
+//! Checks an [`Installation`] by trying each of its parts. Each [`Check`] is a value, so that the
+//! shell and Pi's own interface can both show it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::fault::Fault;
+use crate::home::Home;
+use crate::launcher::{self, PI_PACKAGE, Pi};
+use crate::settings::{Settings, Sources};
+use crate::store::Store;
+
+const OLD_PI_PACKAGE: &str = "@mariozechner/pi-coding-agent";
+const LEAST_PI: [u32; 2] = [1, 11];
+const LEAST_NODE: [u32; 2] = [22, 19];
+const ADDON: &str = "recursive.node";
+
+pub struct Installation {
+    /// This package's directory, and its `ypi` program.
+    pub package: PathBuf,
+    pub binary: PathBuf,
+    pub agent_dir: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ok,
+    /// The product works, with less.
+    Warning,
+    Fault,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub health: Health,
+    /// What was found, followed by the fix if one is needed.
+    pub detail: String,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let health = format!("{:?}", self.health).to_lowercase();
+        write!(out, "{health:7}  {:10}  {}", self.name, self.detail)
+    }
+}
+
+type Finding = Result<String, Fault>;
+type Probe = fn(&Installation) -> Finding;
+
+/// Each check, with what its failure means.
+const CHECKS: [(&str, Health, Probe); 9] = [
+    ("Pi", Health::Fault, pi),
+    ("pi on PATH", Health::Warning, pi_on_path),
+    ("Node", Health::Fault, node),
+    ("addon", Health::Fault, addon),
+    ("models", Health::Warning, models),
+    ("settings", Health::Fault, settings),
+    ("git", Health::Warning, git),
+    ("jj", Health::Warning, jj),
+    ("store", Health::Fault, store),
+];
+
+/// Runs every check. It blocks for as long as Pi takes to start.
+pub fn report(installation: &Installation) -> Vec<Check> {
+    std::thread::scope(|scope| {
+        let running = CHECKS.map(|(name, failed, probe)| {
+            scope.spawn(move || match probe(installation) {
+                Ok(detail) => Check { name, health: Health::Ok, detail },
+                Err(fault) => Check { name, health: failed, detail: fault.to_string() },
+            })
+        });
+        running.into_iter().map(|check| check.join().expect("a check does not panic")).collect()
+    })
+}
+
+/// What a program prints, if it succeeds.
+fn output(command: &mut Command) -> Finding {
+    let program = command.get_program().display().to_string();
+    let ended = command.stdin(Stdio::null()).output();
+    let ended = ended.map_err(|error| Fault::new(format!("Cannot run {program}: {error}")))?;
+    let errors = String::from_utf8_lossy(&ended.stderr);
+    if !ended.status.success() {
+        let reason = errors.lines().find(|line| line.contains("Error")).or(errors.lines().next());
+        return Err(Fault::new(format!(
+            "{program} failed ({}): {}",
+            ended.status,
+            reason.unwrap_or_default()
+        )));
+    }
+    let printed = String::from_utf8_lossy(&ended.stdout);
+    Ok(if printed.is_empty() { errors } else { printed }.trim().to_owned())
+}
+
+/// The version that `command` reports, if it is `least` or later.
+fn version(mut command: Command, path: &Path, least: [u32; 2]) -> Finding {
+    let version = output(command.arg("--version"))?;
+    let numbers =
+        version.split(|it: char| !it.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
+    let found = format!("{version} at {}", path.display());
+    if numbers.lt(least) {
+        return Err(Fault::new(format!("{found} is older than {}.{}", least[0], least[1])));
+    }
+    Ok(found)
+}
+
+fn usable(pi: &Pi) -> Finding {
+    let real = dunce::canonicalize(&pi.program)?;
+    let fix = if real.ancestors().any(|dir| dir.ends_with(OLD_PI_PACKAGE)) {
+        format!(
+            "It is the old package: run `npm uninstall -g {OLD_PI_PACKAGE}`, then `npm install -g {PI_PACKAGE}`."
+        )
+    } else {
+        format!("Run `npm install -g {PI_PACKAGE}`, and see that PATH and YPI_PI_BIN lead to it.")
+    };
+    version(pi.bare(), &pi.program, LEAST_PI).map_err(|fault| fault.with_fix(fix))
+}
+
+fn pi(installation: &Installation) -> Finding {
+    usable(&Pi::locate_for(installation.package.clone())?)
+}
+
+fn pi_on_path(installation: &Installation) -> Finding {
+    match which::which("pi") {
+        Ok(program) => usable(&Pi { program, runtime: None, package: installation.package.clone() }),
+        Err(_) => Ok("none".to_owned()),
+    }
+}
+
+fn runtime(installation: &Installation) -> Result<PathBuf, Fault> {
+    launcher::node(&installation.package).ok_or_else(|| Fault::new("Cannot find Node"))
+}
+
+fn node(installation: &Installation) -> Finding {
+    let found = runtime(installation).and_then(|path| {
+        let is_bun = path.file_stem().is_some_and(|name| name == "bun");
+        version(Command::new(&path), &path, if is_bun { [1, 0] } else { LEAST_NODE })
+    });
+    found.map_err(|fault| {
+        fault.with_fix(format!("Install Node {}.{} or later.", LEAST_NODE[0], LEAST_NODE[1]))
+    })
+}
+
+fn addon(installation: &Installation) -> Finding {
+    let Installation { package, binary, .. } = installation;
+    let beside = Some(binary.with_file_name(ADDON)).filter(|path| path.exists());
+    let path = beside.unwrap_or_else(|| package.join("native").join(ADDON));
+    let load = "require(process.env.YPI_ADDON).tools()";
+    let fix = format!("Install the package again, or run `npm run build` in {}.", package.display());
+    output(Command::new(runtime(installation)?).args(["-e", load]).env("YPI_ADDON", &path))
+        .map(|_| format!("{} at {}", env!("CARGO_PKG_VERSION"), path.display()))
+        .map_err(|fault| fault.with_fix(fix))
+}
+
+fn models(installation: &Installation) -> Finding {
+    let mut pi = Pi::locate_for(installation.package.clone())?.bare();
+    let table =
+        output(pi.args(["--offline", "--list-models"]).env("PI_CODING_AGENT_DIR", &installation.agent_dir))?;
+    match table.lines().skip_while(|line| !line.starts_with("provider")).skip(1).count() {
+        0 => {
+            Err(Fault::new("Pi has no model")
+                .with_fix("Run `ypi` and use /login, or set a provider's API key."))
+        }
+        count => Ok(format!("{count} available")),
+    }
+}
+
+fn settings(installation: &Installation) -> Finding {
+    let path = installation.agent_dir.join("settings.json");
+    let text = crate::text::read(&path).ok().filter(|text| !text.trim().is_empty());
+    let file: Value = serde_json::from_str(text.as_deref().unwrap_or("{}")).map_err(|error| {
+        Fault::new(format!("{} is not JSON: {error}", path.display())).with_fix("Correct it.")
+    })?;
+    let sources = Sources {
+        env: launcher::variables().collect(),
+        merged: file["recursive"].clone(),
+        global: Value::Null,
+    };
+    match Settings::default().resolve(&sources).1.into_iter().next() {
+        Some(invalid) => Err(invalid.into()),
+        None => Ok(format!("valid in the environment and {}", path.display())),
+    }
+}
+
+fn git(_: &Installation) -> Finding {
+    output(Command::new("git").arg("--version"))
+        .map_err(|fault| fault.with_fix("Install git: children cannot have workspaces without it."))
+}
+
+fn jj(_: &Installation) -> Finding {
+    let in_repository = std::env::current_dir()?.ancestors().any(|dir| dir.join(".jj").is_dir());
+    match output(Command::new("jj").arg("--version")) {
+        Err(_) if !in_repository => Ok("none; only a jj repository needs it".to_owned()),
+        found => found.map_err(|fault| fault.with_fix("Install jj: this is a jj repository.")),
+    }
+}
+
+fn store(installation: &Installation) -> Finding {
+    let home = Home::new(&installation.agent_dir);
+    let path = Store::path(&home);
+    let written = crate::home::create_private_dir(home.path())
+        .and_then(|()| tempfile::tempfile_in(home.path()))
+        .and_then(|mut file| std::io::Write::write_all(&mut file, &[0; 1 << 16]));
+    written.map_err(|error| {
+        Fault::new(format!("Cannot write in {}: {error}", home.path().display()))
+            .with_fix("Free some disk space, or make the directory yours.")
+    })?;
+    let start_anew =
+        format!("Move {} away to start a new one; children's changes are kept elsewhere.", path.display());
+    let store = Store::open(&home).map_err(|error| match error {
+        crate::store::Error::Newer(..) => Fault::from(error),
+        _ => Fault::from(error).with_fix(&start_anew),
+    })?;
+    let verdict = store.db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+    match verdict.unwrap_or_else(|error| error.to_string()).as_str() {
+        "ok" => Ok(path.display().to_string()),
+        damage => {
+            Err(Fault::new(format!("The store is damaged: {}", damage.replace('\n', " ")))
+                .with_fix(start_anew))
+        }
+    }
+}

@@ -57,7 +57,10 @@ pub fn node(package: &Path) -> Option<PathBuf> {
 impl Pi {
     /// `YPI_PI_BIN`, else the bundled Pi, else the one on PATH.
     pub fn locate() -> Result<Self, Fault> {
-        let package = package_dir()?;
+        Self::locate_for(package_dir()?)
+    }
+
+    pub fn locate_for(package: PathBuf) -> Result<Self, Fault> {
         if let Some(named) = path_in("YPI_PI_BIN") {
             let program = which::which(&named).map_err(|_| {
                 Fault::new(format!("YPI_PI_BIN is {}, which is not a program", named.display()))
@@ -91,4 +94,9 @@ impl Pi {
         command.arg("-e").arg(&self.package).env(Launch::VARIABLE, launch);
         command
     }
+}
+
+/// This process's environment, without the variables that are not text.
+pub fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
 }
