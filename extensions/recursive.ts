@@ -12,10 +12,10 @@ export default function recursive(pi: ExtensionAPI): void {
   const roll = { present: false };
   pi.events.emit(PRESENT, roll);
   if (roll.present) return;
-  pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true }));
 
   const addon = loadAddon(pi);
   if (!addon) return;
+  pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true }));
   const top = new Top(pi, addon);
   for (const declaration of JSON.parse(addon.tools())) top.register(declaration);
   registerUi(pi, top);

@@ -25,10 +25,10 @@ fn socket_dir(scratch: &Path) -> PathBuf {
     std::env::temp_dir().join(format!("{SOCKET_PREFIX}{}", scratch.file_name().unwrap_or_default().display()))
 }
 
-/// Whether the process `pid` has opened a socket for its agents' shells.
-pub fn has_socket(pid: u32) -> bool {
+/// Whether the process `pid`, whose temporary directory is `temp_dir`, has opened a socket for its agents' shells.
+pub fn has_socket(pid: u32, temp_dir: &Path) -> bool {
     let prefix = format!("{SOCKET_PREFIX}{pid}-");
-    let mut entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+    let mut entries = fs::read_dir(temp_dir).into_iter().flatten().flatten();
     entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
 }
 

@@ -193,8 +193,12 @@ export class Tools {
         ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })
         : ctx;
       const mapped = placement.path ? { ...params, path: placement.path } : params;
-      const result = await executeAt(placement)(id, mapped, signal, hop ? undefined : onUpdate, there);
-      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !SEARCH.includes(name))) return result;
+      const running = executeAt(placement)(id, mapped, signal, hop ? undefined : onUpdate, there);
+      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !SEARCH.includes(name))) return running;
+      // Pi throws the output of a command that timed out.
+      const result = await running.catch(
+        (error: Error): Result => ({ content: [{ type: "text", text: error.message }], details: {}, isError: true }),
+      );
       const exitCode = (result.structuredContent as { exit_code?: number } | undefined)?.exit_code ?? null;
       const fullOutput = (result.details as Pi.BashToolDetails | undefined)?.fullOutputPath ?? null;
       const text = await core.reduce(agent, {

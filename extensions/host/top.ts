@@ -49,7 +49,7 @@ export class Top {
     pi.on("before_agent_start", (event) => this.beginPrompt(event));
     pi.on("tool_call", (event) => this.judge(event));
     pi.on("agent_before_settle", async (_, ctx) => {
-      if (!ctx.hasUI) await this.live?.core.drain();
+      if (!ctx.hasUI || this.live?.needs.metered) await this.live?.core.drain();
     });
     pi.on("agent_settled", (event) => {
       if (event.aborted) this.live?.core.cancelAll();
@@ -70,6 +70,8 @@ export class Top {
   register(declaration: Omit<Pi.ToolDefinition, "execute">): void {
     this.pi.registerTool({
       ...declaration,
+      // Pi then lets MCP servers finish connecting first, so that children get their tools.
+      reachesTools: ({ prompt }) => (prompt === undefined ? [] : "all"),
       execute: async (...call) => (await this.host()).call(declaration.name, ...call),
     });
   }

@@ -30,7 +30,8 @@ use crate::supervisor::{self, Supervisor};
 
 /// Weak, so that only pending promises keep Node's event loop alive.
 type Callback = ThreadsafeFunction<Value, (), Value, Status, false, true>;
-type Soon<'env> = Result<Either<Value, PromiseRaw<'env, Value>>>;
+/// Methods must spell out `Result<Soon>`: behind an alias, napi returns an error instead of throwing it.
+type Soon<'env> = Either<Value, PromiseRaw<'env, Value>>;
 type Replies = Arc<Mutex<HashMap<u32, oneshot::Sender<std::result::Result<Value, Fault>>>>>;
 
 /// The async threads only pass messages on; blocking work has threads of its own.
@@ -77,7 +78,7 @@ fn thrown(fault: impl Into<Fault>) -> napi::Error {
 fn soon<'env, T: Serialize>(
     env: &'env Env,
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Soon<'env> {
+) -> Result<Soon<'env>> {
     let mut work = work.map(|done| give(done?)).boxed();
     match within_runtime_if_available(|| (&mut work).now_or_never()) {
         Some(done) => done.map(Either::A),
@@ -141,7 +142,7 @@ impl Core {
         ts_args_type = "tool: string, args: unknown, caller: P.Caller",
         ts_return_type = "Soon<P.ToolOutput>"
     )]
-    pub fn call<'env>(&self, env: &'env Env, tool: String, args: Value, caller: Value) -> Soon<'env> {
+    pub fn call<'env>(&self, env: &'env Env, tool: String, args: Value, caller: Value) -> Result<Soon<'env>> {
         soon(env, self.supervisor.clone().call(tool, args, take(caller)?).map(Ok))
     }
 
@@ -169,7 +170,7 @@ impl Core {
         agent: String,
         request: Value,
         outgrown: Option<u32>,
-    ) -> Soon<'env> {
+    ) -> Result<Soon<'env>> {
         soon(
             env,
             self.supervisor.clone().reserve(agent.into(), take(request)?, outgrown.map(u64::from)).map(Ok),
@@ -190,7 +191,7 @@ impl Core {
 
     /// Applies the user's command rules. Gives the reason to block the line, or null.
     #[napi(catch_unwind, ts_return_type = "Soon<string | null>")]
-    pub fn judge<'env>(&self, env: &'env Env, line: String) -> Soon<'env> {
+    pub fn judge<'env>(&self, env: &'env Env, line: String) -> Result<Soon<'env>> {
         let supervisor = self.supervisor.clone();
         soon(env, async move { Ok(supervisor.judge(&line).await.err().map(|fault| fault.to_string())) })
     }
@@ -207,7 +208,7 @@ impl Core {
         ts_args_type = "agent: string, use: P.ToolUse",
         ts_return_type = "Soon<P.Placement>"
     )]
-    pub fn place<'env>(&self, env: &'env Env, agent: String, tool: Value) -> Soon<'env> {
+    pub fn place<'env>(&self, env: &'env Env, agent: String, tool: Value) -> Result<Soon<'env>> {
         soon(
             env,
             self.supervisor.clone().place(agent.into(), take(tool)?).map(|placed| placed.map_err(thrown)),
@@ -220,7 +221,7 @@ impl Core {
         ts_args_type = "agent: string, output: P.ShellOutput",
         ts_return_type = "Soon<string | null>"
     )]
-    pub fn reduce<'env>(&self, env: &'env Env, agent: String, output: Value) -> Soon<'env> {
+    pub fn reduce<'env>(&self, env: &'env Env, agent: String, output: Value) -> Result<Soon<'env>> {
         soon(env, self.supervisor.clone().reduce(agent.into(), take(output)?).map(Ok))
     }
 
@@ -232,14 +233,14 @@ impl Core {
 
     /// Resolves when the top agent has a new message from the background, or none is to come.
     #[napi(catch_unwind, ts_return_type = "Soon<null>")]
-    pub fn drain<'env>(&self, env: &'env Env) -> Soon<'env> {
+    pub fn drain<'env>(&self, env: &'env Env) -> Result<Soon<'env>> {
         let supervisor = self.supervisor.clone();
         soon(env, async move { supervisor.drain().map(Ok).await })
     }
 
     /// Stops every child, waits for their edits to be kept, and lets go of all files.
     #[napi(catch_unwind, ts_return_type = "Soon<null>")]
-    pub fn shutdown<'env>(&self, env: &'env Env) -> Soon<'env> {
+    pub fn shutdown<'env>(&self, env: &'env Env) -> Result<Soon<'env>> {
         let supervisor = self.supervisor.clone();
         soon(env, async move { supervisor.shutdown().map(Ok).await })
     }

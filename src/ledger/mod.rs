@@ -198,6 +198,9 @@ impl Ledger {
         let Some(pot) = turn.as_mut() else { return Ok(decision()) };
         pot.update(|used, held| {
             self.session.books.lock().outside = Balance { used: PerLimit(used), held: PerLimit(held) };
+            // The default budget is shared too; the default number of agents is each process's own.
+            let spent = |all: [u64; 4]| PerLimit([all[0], all[1], 0, 0]);
+            self.account().books.lock().outside = Balance { used: spent(used), held: spent(held) };
             let decided = decision();
             let own = self.balance();
             (own.used.0, own.held.0, decided)

@@ -134,6 +134,17 @@ impl Supervisor {
             }
         }
         let bin = if is_shell { self.command_dir(node)? } else { None };
+        if let (Some(command), Some(checkout)) = (&tool.command, &self.launch.checkout) {
+            let cwd = &self.session.cwd;
+            let own = workspace
+                .map(Workspace::root)
+                .or(self.pool.as_ref().map(|pool| pool.repo().root()))
+                .unwrap_or(cwd);
+            shell::check_isolated(
+                command,
+                &Confinement { checkout, workspace: own, cwd: workspace.map_or(cwd, Workspace::root) },
+            )?;
+        }
         let (Some(workspace), Some(pool)) = (workspace, &self.pool) else {
             return Ok(Placement { cwd: self.session.cwd.clone(), path: None, env, bin });
         };
@@ -153,11 +164,16 @@ impl Supervisor {
         Ok(Placement { cwd, path, env, bin })
     }
 
+    /// A context or a saved output. The checkout may contain the product's directory, or lie inside it.
+    fn is_own_file(&self, path: &Path) -> bool {
+        path.starts_with(self.scratch.path()) || path.starts_with(self.home.path().join("outputs"))
+    }
+
     fn map_path(&self, workspace: &Workspace, path: &str, writes: bool) -> Result<PathBuf, Fault> {
         let path = self.session.cwd.join(expand_tilde(path));
         Ok(match writes {
             true => workspace.map_for_write(&path)?,
-            false if path.starts_with(self.home.path()) => path,
+            false if self.is_own_file(&path) => path,
             false => workspace.map_for_read(&path),
         })
     }

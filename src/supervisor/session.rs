@@ -60,6 +60,8 @@ pub struct Launch {
     pub run: Option<RunId>,
     /// The name under which other processes share this one's limits.
     pub pot: Option<String>,
+    /// The top agent works in a workspace of this checkout, so its shell is confined like a child's.
+    pub checkout: Option<PathBuf>,
     /// No model drives the top agent; it only serves one shell command.
     pub serve: bool,
 }
