@@ -52,6 +52,14 @@ test("the only failure, on stderr in the middle of 50,000 lines, reaches the mod
   assert.equal(statSync(savedPath(text)).mode & 0o777, 0o600);
 });
 
+test("a command that times out still shows its earlier failure", async (t) => {
+  const hang = call("bash", { command: "sh import.sh 50000; sleep 600", timeout: 5 });
+  const w = await world(t, story({ Import: [hang, "done"] }), { files });
+  const [result] = (await w.pi("Import.", { RLM_REDUCE: "all" })).results;
+  assert.ok(result.isError && result.text.includes(FAILURE), result.text.slice(-500));
+  assert.match(result.text, /record 49999 of the day\n\nCommand timed out after 5 seconds\n\[Full output: /);
+});
+
 test("pipes, redirects and here-documents get the same bytes as without the product", async (t) => {
   const commands = [
     "git diff > ../x.patch; cat ../x.patch",
