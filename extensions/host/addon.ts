@@ -1,5 +1,6 @@
-/** Finds and loads the Rust addon. */
+/** Finds and loads the Rust addon: a checkout's own build, or else npm's prebuilt package. */
 
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -11,16 +12,20 @@ export type Addon = typeof import("../../index.d.ts") & {
   binary: string;
 };
 
-/** Without the addon, the user gets one message and Pi still starts. */
+/** Without the addon Pi still starts, and missing.ts builds it or tells the user what to do. */
 export function loadAddon(pi: ExtensionAPI): Addon | undefined {
   const root = join(fileURLToPath(import.meta.url), "..", "..", "..");
-  const native = join(root, "native");
+  const load = createRequire(import.meta.url);
   try {
-    const addon = createRequire(import.meta.url)(join(native, "recursive.node"));
+    const own = join(root, "native");
+    const native = existsSync(own) ? own : load("../../npm/prebuilt.cjs").directory();
+    const addon = load(join(native, "recursive.node"));
     return { ...addon, package: root, binary: join(native, process.platform === "win32" ? "ypi.exe" : "ypi") };
   } catch (error) {
-    const text = `pi-recursive cannot load its addon: ${String(error).split("\n")[0]}. Run \`npm run build\` in ${root}.`;
-    pi.on("session_start", (_, ctx) => (ctx.hasUI ? ctx.ui.notify(text, "error") : console.error(text)));
+    const off = pi.on("session_start", async (event, ctx) => {
+      off();
+      await (await import("./missing.ts")).recover({ pi, event, ctx, root, error });
+    });
     return undefined;
   }
 }
