@@ -14,6 +14,7 @@ use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 use super::outcome::describe_change;
 use super::{Node, Supervisor, blocking};
 use crate::fault::Fault;
+use crate::host::Command;
 use crate::ids::ChangeId;
 use crate::record::ChangeRef;
 use crate::workspace::{Change, Owner, Pool, Snapshot, Workspace};
@@ -156,10 +157,12 @@ impl Supervisor {
                 }
             }
             match node.lineage().skip(1).find(|ancestor| ancestor.place.isolated) {
-                Some(parent) => match parent.place.workspace().cloned() {
-                    Some(workspace) => self.with_pool(move |pool| pool.snapshot(Some(&workspace))).await,
-                    None => self.snapshot_of(parent).await,
-                },
+                // A resumed parent's snapshot would make this child's change replace the parent's.
+                Some(parent) if parent.place.workspace().is_some() || parent.place.continues.is_some() => {
+                    let workspace = self.workspace_of(parent).await?;
+                    self.with_pool(move |pool| pool.snapshot(Some(&workspace))).await
+                }
+                Some(parent) => self.snapshot_of(parent).await,
                 None => self.with_pool(|pool| pool.snapshot(None)).await,
             }
         };
@@ -198,20 +201,17 @@ impl Supervisor {
         if self.pool.is_none() {
             return;
         }
-        match self.with_pool(Pool::recover).await {
-            Ok(changes) if changes.is_empty() => {}
+        let text = match self.with_pool(Pool::recover).await {
+            Ok(changes) if changes.is_empty() => return,
             Ok(changes) => {
-                let lines: Vec<_> =
-                    changes.iter().map(|change| format!("  {}", describe_change(&change.into()))).collect();
+                let lines: String =
+                    changes.iter().map(|change| format!("  {}\n", describe_change(&change.into()))).collect();
                 let hint = "Review them with /rlm or `ypi jobs list`.";
-                self.notify(format!(
-                    "Recovered the edits of children that were interrupted:\n{}\n{hint}",
-                    lines.join("\n")
-                ));
+                format!("Recovered the edits of children that were interrupted:\n{lines}{hint}")
             }
-            Err(fault) => {
-                self.notify(format!("Edits of an interrupted child are kept, but not yet recovered. {fault}"))
-            }
-        }
+            Err(fault) => format!("Edits of an interrupted child are kept, but not yet recovered. {fault}"),
+        };
+        // Waiting for the answer keeps a short-lived Pi from leaving before it has said this.
+        self.ask::<()>(Command::Notify { text }).await.ok();
     }
 }

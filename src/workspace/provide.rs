@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering;
 
 use super::error::At;
 use super::files::Files;
-use super::{Error, Result, Workspace, os, records};
+use super::lent::Lease;
+use super::{Error, Kind, Result, Workspace, os, records};
 
 /// Build caches that tools keep in `node_modules`. Each workspace has its own.
 const CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
@@ -25,8 +26,14 @@ impl Workspace {
         // Another process may have prepared a held workspace, whose agent has installed more since.
         let done = self.slot.dir.join("prepared");
         if !fs::read_to_string(&done).is_ok_and(|lease| lease == self.lease_id) {
-            self.lease()?;
+            let lease = self.lease()?;
             records::replace(&self.slot.dir.join("shell"), self.lease_id.as_bytes())?;
+            let repo = self.slot.pool.repo();
+            if repo.kind() == Kind::Jj && repo.has_git() {
+                self.slot.imitate_git(&lease.base)?;
+                let childs_index = records::stamp(&self.root().join(".git/index"));
+                records::write(&self.slot.lease_file(), &Lease { childs_index, ..lease })?;
+            }
             self.provide()?;
             self.run_setup()?;
             records::replace(&done, self.lease_id.as_bytes())?;

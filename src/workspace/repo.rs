@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +44,21 @@ impl Repo {
     pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// Whether a copy of the checkout would hold `cwd`, which it does not if that is ignored.
+    pub fn covers(&self, cwd: &Path) -> bool {
+        let Ok(cwd) = dunce::canonicalize(cwd) else { return false };
+        let above = cwd.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.root));
+        let verdicts = above.map(|dir| {
+            Gitignore::new(dir.join(".gitignore")).0.matched_path_or_any_parents(&cwd, true).map(drop)
+        });
+        !verdicts.into_iter().find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+
+    /// Whether git commands work in it: a git checkout, or a colocated jj one.
+    pub(super) fn has_git(&self) -> bool {
+        self.root.join(".git").exists()
     }
 
     /// Another checkout of the same repository.

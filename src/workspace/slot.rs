@@ -138,7 +138,10 @@ impl Slot {
         let seen = idle.and_then(|idle| Some(Known { tree: idle.tree.clone(), commit: idle.seen.clone()? }));
         match self.pool.repo().kind() {
             Kind::Git => write_files().and_then(|()| self.point_worktree(base)).map(|()| None),
-            Kind::Jj => self.pool.jj().begin(self, &base.tree, message, seen, write_files).map(Some),
+            Kind::Jj => {
+                records::remove(&self.root.join(".git"))?;
+                self.pool.jj().begin(self, &base.tree, message, seen, write_files).map(Some)
+            }
         }
     }
 

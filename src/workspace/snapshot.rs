@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 
 use super::git::{Commit, Oid};
-use super::{Change, Kind, Pool, Result, Workspace};
+use super::{Change, Pool, Result, Workspace};
 use crate::ids::ChangeId;
 
 /// Files frozen at one moment.
@@ -57,7 +57,7 @@ impl Pool {
             }),
             None => self.0.snapshots.take(|| {
                 let tree = self.scan_checkout()?;
-                let head = if self.repo().kind() == Kind::Git { self.git()?.resolve("HEAD")? } else { None };
+                let head = if self.repo().has_git() { self.git()?.resolve("HEAD")? } else { None };
                 self.freeze(tree, head, self.repo().root().to_owned())
             }),
         }

@@ -1,10 +1,11 @@
 //! The git back end: makes a slot a detached worktree, so that the child's own git commands work
-//! and no branch appears in the user's repository.
+//! and no branch appears in the user's repository. A jj workspace gets only an imitation.
 
 use std::fs;
 use std::path::PathBuf;
 
 use super::error::At;
+use super::files::Files;
 use super::git::{Commit, call_in};
 use super::slot::Slot;
 use super::{Error, Kind, Result, records};
@@ -32,7 +33,10 @@ impl Slot {
 
     /// The index that the child's git commands use.
     pub fn childs_index(&self) -> Option<PathBuf> {
-        (self.pool.repo().kind() == Kind::Git).then(|| Some(self.registration().ok()?.0.join("index")))?
+        match self.pool.repo().kind() {
+            Kind::Git => Some(self.registration().ok()?.0.join("index")),
+            Kind::Jj => Some(self.root.join(".git/index")),
+        }
     }
 
     /// Makes `commit` the worktree's HEAD and index, and ends whatever a child left unfinished.
@@ -52,6 +56,34 @@ impl Slot {
         let args = ["update-ref", "--no-deref", "--create-reflog", "HEAD", commit.id.as_str()];
         files.call(&args).env("GIT_DIR", &admin).run()?;
         records::copy(&files.index, &admin.join("index"))
+    }
+
+    /// Gives a jj workspace a git repository of its own, at `base`, for the scripts and habits that
+    /// a colocated checkout allows. It borrows the user's objects and shares nothing else.
+    pub fn imitate_git(&self, base: &Commit) -> Result<()> {
+        let (files, dir) = (self.files()?, self.root.join(".git"));
+        let theirs = &files.git.common_dir;
+        let read = |name| fs::read(theirs.join(name)).unwrap_or_default();
+        records::remove(&dir)?;
+        fs::create_dir_all(dir.join("refs")).at(&dir)?;
+        for (name, content) in [
+            ("HEAD", format!("{}\n", base.id).into_bytes()),
+            ("objects/info/alternates", theirs.join("objects").into_os_string().into_encoded_bytes()),
+            ("info/exclude", [read("info/exclude"), b"\n/.jj/\n".into()].concat()),
+            ("shallow", read("shallow")),
+        ]
+        .into_iter()
+        .filter(|(_, content)| !content.is_empty())
+        {
+            records::create_parent(&dir.join(name))?;
+            fs::write(dir.join(name), content).at(&dir)?;
+        }
+        let childs = Files { index: dir.join("index"), ..files.clone() };
+        records::copy(&files.index, &childs.index)?;
+        if childs.tree()? != base.tree {
+            childs.call(&["read-tree", "--reset", base.tree.as_str()]).run()?;
+        }
+        Ok(())
     }
 
     pub fn remove_worktree(&self) -> Result<()> {

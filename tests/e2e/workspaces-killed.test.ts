@@ -57,7 +57,7 @@ for (const [repo, rounds, seed] of [
       await until(() => steps >= after);
       await sleep(random() ** 2 * 250);
       pi.process.kill("SIGKILL");
-      await pi.ended;
+      told += (await pi.ended).stderr;
       if (untold().length === 0) continue;
       // A Pi that is over in an instant must still tell of it.
       told += (await w.pi("Rest")).stderr;

@@ -136,3 +136,31 @@ fn filters_and_sparse_checkouts_work_as_in_git() {
     project.pool.apply(&change.id, None).unwrap();
     assert_eq!(project.sh("cat x.rot; git status -s"), "abc\nlib\n M x.rot");
 }
+
+#[test]
+fn git_works_in_the_workspace_of_a_colocated_checkout() {
+    let project = Project::new(Flavor::Colocated);
+    for name in ["one", "two"] {
+        let child = project.child();
+        project.write_in(&child, &format!("echo > {name}"));
+        assert_eq!(project.sh_in(&child, "git status -s; git log --format=%s"), format!("?? {name}\nwork"));
+        project.sh_in(
+            &child,
+            &format!(
+                "mkdir build; echo > build/{name}; git add -f build {name}; git commit -qm mine; git branch x"
+            ),
+        );
+        assert_eq!(project.sh_in(&child, "jj diff -s"), format!("A {name}"));
+        let change = child.finish().unwrap().unwrap();
+        assert_eq!(project.sh(&format!("jj diff -s -r {}", change.id)), format!("A build/{name}\nA {name}"));
+    }
+    assert_eq!(project.sh("git for-each-ref --format='%(refname)' refs/heads"), "refs/heads/main");
+}
+
+#[test]
+fn an_ignored_directory_is_not_covered() {
+    let project = Project::new(Flavor::Git);
+    project.sh("mkdir -p build/deep src/build; echo '!build/' > src/.gitignore");
+    let covers = |dir| project.pool.repo().covers(&project.root.join(dir));
+    assert_eq!(["", "src", "src/build", "build", "build/deep"].map(covers), [true, true, true, false, false]);
+}
