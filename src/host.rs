@@ -103,6 +103,13 @@ pub struct Reply {
     pub error: Option<String>,
 }
 
+impl Reply {
+    /// Whether a message of `bytes` bytes was too much for the window of `model`.
+    pub fn overflowed(&self, model: &Model, bytes: usize) -> bool {
+        self.stop == Stop::Overflow || (self.stop == Stop::Length && model.is_crowded_by(bytes))
+    }
+}
+
 /// Who calls a tool, and what the top agent has at that moment.
 #[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]

@@ -49,6 +49,13 @@ names! {
     TaskId;
 }
 
+impl ChildId {
+    /// The `3` of `c3`: children and maps are numbered as they start. 0 for any other name.
+    pub fn number(&self) -> u64 {
+        self.0.get(1..).and_then(|digits| digits.parse().ok()).unwrap_or(0)
+    }
+}
+
 /// `bytes` random bytes from the operating system, in hexadecimal.
 pub fn random_hex(bytes: usize) -> String {
     let mut random = vec![0; bytes];

@@ -9,6 +9,8 @@ use crate::money::Usd;
 
 /// Role markers, tool preambles and whatever else a provider adds to the text it is sent.
 const FRAMING_TOKENS: u64 = 600;
+/// Pi keeps this much of the window free, and lowers the output cap to do so.
+pub const WINDOW_MARGIN: u64 = 4096;
 const IMAGE_TOKENS: u64 = 16_000;
 /// Wire formats whose output cap covers thinking too. The others may add a thinking budget on top.
 const CAP_COVERS_THINKING: [&str; 4] = ["openai-", "azure-openai-", "google-", "mistral-"];
@@ -72,6 +74,11 @@ impl Model {
     /// The window in tokens; a common one for models that state none, such as routers.
     pub fn window(&self) -> u64 {
         if self.context_window == 0 { 128_000 } else { self.context_window }
+    }
+
+    /// Whether a message of this size leaves so little of the window that Pi cuts the answer short.
+    pub fn is_crowded_by(&self, bytes: usize) -> bool {
+        bytes as u64 / 4 + WINDOW_MARGIN + self.max_tokens.min(WINDOW_MARGIN / 4) > self.window()
     }
 
     /// The usual price of `tokens` uncached input tokens.

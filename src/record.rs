@@ -98,9 +98,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// The `3` of `c3`.
     pub fn number(&self) -> u64 {
-        self.id.as_str().get(1..).and_then(|digits| digits.parse().ok()).unwrap_or(0)
+        self.id.number()
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &ChangeId> {

@@ -15,7 +15,11 @@ use crate::split::walk;
 
 const FILES_PER_THREAD: usize = 8;
 
+/// Says whether a file of a directory may be shown, given the path that the caller would type.
+pub type Gate = Box<dyn Fn(&str) -> Result<(), String> + Sync>;
+
 pub(super) struct Directory {
+    gate: Gate,
     pub name: String,
     pub files: Vec<File>,
     /// Files in unknown languages, and entries that could not be read.
@@ -29,7 +33,7 @@ pub(super) struct File {
 }
 
 impl Directory {
-    pub fn list(root: &Path, name: &str) -> Result<Self, Error> {
+    pub fn list(root: &Path, name: &str, gate: Gate) -> Result<Self, Error> {
         root.read_dir().map_err(|source| Error::Read { name: name.to_owned(), source })?;
         let (mut files, mut others) = (Vec::new(), 0);
         for entry in walk(root).build() {
@@ -48,7 +52,7 @@ impl Directory {
         }
         // Files near the top say most about a directory, so they are the last to be left out.
         files.sort_by_key(|file| file.relative.matches('/').count());
-        Ok(Self { name: name.to_owned(), files, others })
+        Ok(Self { gate, name: name.to_owned(), files, others })
     }
 
     /// The path that the caller would type.
@@ -69,7 +73,13 @@ impl Directory {
             let read = |file: &File| {
                 let name = self.name_of(&file.relative);
                 let text = load(&file.path, &name)?;
-                wanted(&name, &text).then(|| Document::parse(&file.path, &name, text)).transpose()
+                if !wanted(&name, &text) {
+                    return Ok(None);
+                }
+                let blocked =
+                    |reason| Error::Read { name: name.clone(), source: std::io::Error::other(reason) };
+                (self.gate)(&name).map_err(blocked)?;
+                Document::parse(&file.path, &name, text).map(Some)
             };
             let results: Vec<_> = batch.iter().map(|_| OnceLock::new()).collect();
             let next = AtomicUsize::new(0);

@@ -19,6 +19,7 @@ mod signature;
 use std::path::Path;
 
 use directory::Directory;
+pub use directory::Gate;
 use document::Document;
 pub use error::Error;
 
@@ -28,9 +29,14 @@ const MAX_OUTPUT: usize = 45_000;
 /// The outline of a file or directory, or the source of `symbol` in it. The result and the errors
 /// call the path `shown_as`.
 pub fn read(path: &Path, shown_as: &str, symbol: Option<&str>) -> Result<String, Error> {
+    read_gated(path, shown_as, symbol, Box::new(|_| Ok(())))
+}
+
+/// As [`read`], leaving out the files of a directory that `gate` refuses.
+pub fn read_gated(path: &Path, shown_as: &str, symbol: Option<&str>, gate: Gate) -> Result<String, Error> {
     let symbol = symbol.map(str::trim).filter(|symbol| !symbol.is_empty());
     if path.is_dir() {
-        let directory = Directory::list(path, shown_as)?;
+        let directory = Directory::list(path, shown_as, gate)?;
         return match symbol {
             Some(symbol) => lookup::in_directory(&directory, symbol),
             None => Ok(listing::of_directory(&directory)),

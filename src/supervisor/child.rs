@@ -150,11 +150,12 @@ impl Child {
     async fn converse(&self, outcome: &mut Outcome) -> Result<(), Failure> {
         let (node, plan) = (&self.node, &self.plan);
         let mut reply = self.open(&plan.prompt).await?;
-        if reply.stop == Stop::Overflow
+        if reply.overflowed(&plan.model, plan.prompt.len())
             && let Some(file) = node.prompt.as_ref().filter(|file| file.bytes > INLINE_BYTES)
             && node.loadout.access != Access::None
             && plan.resumed.is_none()
-            && node.record.lock().spend.tokens == 0
+            && node.record.lock().spend.requests <= 1
+            && !node.place.was_used()
         {
             self.call.supervisor.ask::<()>(Command::Close { child: node.id.clone() }).await?;
             node.record.lock().transcript.as_ref().map(std::fs::remove_file);

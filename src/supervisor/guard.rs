@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::call::Call;
 use super::{Node, Supervisor, blocking};
 use crate::fault::Fault;
 use crate::home::expand_tilde;
-use crate::host::{Command, ToolOutput};
+use crate::host::Command;
 use crate::ids::ChildId;
 use crate::record::Access;
 use crate::reduce::{ShellResult, Stats};
@@ -51,13 +49,6 @@ pub struct ShellOutput {
     pub exit_code: Option<i32>,
     pub text: String,
     pub full_output: Option<PathBuf>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Read {
-    path: String,
-    symbol: Option<String>,
 }
 
 impl Supervisor {
@@ -169,7 +160,7 @@ impl Supervisor {
         path.starts_with(self.scratch.path()) || path.starts_with(self.home.path().join("outputs"))
     }
 
-    fn map_path(&self, workspace: &Workspace, path: &str, writes: bool) -> Result<PathBuf, Fault> {
+    pub(super) fn map_path(&self, workspace: &Workspace, path: &str, writes: bool) -> Result<PathBuf, Fault> {
         let path = self.session.cwd.join(expand_tilde(path));
         Ok(match writes {
             true => workspace.map_for_write(&path)?,
@@ -197,44 +188,5 @@ impl Supervisor {
 
     pub fn reduction(&self) -> (Reduce, Stats) {
         (self.settings().reduce, self.reducer.stats())
-    }
-}
-
-impl Call {
-    /// Asks the user's gates whether the caller may `read` this path, since a recursion tool is
-    /// about to read it on the caller's behalf.
-    pub async fn may_read(&self, path: &str) -> Result<(), Fault> {
-        if !self.can_call("read") && !self.can_call("bash") {
-            return Err(Fault::new(format!("Cannot read {path}: this agent has no tool that reads files")));
-        }
-        if !self.can_call("read") {
-            return Ok(());
-        }
-        match self.through_gates("read", json!({ "path": path, "limit": 1 }), true).await? {
-            output if output.is_error => Err(Fault::new(format!("Cannot read {path}: {}", output.text))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Where the caller's `path` really is.
-    pub async fn locate(&self, path: &str) -> Result<PathBuf, Fault> {
-        let supervisor = &self.supervisor;
-        match supervisor.files_seen_by(&self.agent).await? {
-            Some(workspace) => supervisor.map_path(&workspace, path, false),
-            None => Ok(supervisor.session.cwd.join(expand_tilde(path))),
-        }
-    }
-
-    /// `locate`, once the gates agree.
-    pub async fn readable(&self, path: &str) -> Result<PathBuf, Fault> {
-        let path = self.supervisor.unmap(&self.agent.id, path).unwrap_or_else(|| path.to_owned());
-        self.may_read(&path).await?;
-        self.locate(&path).await
-    }
-
-    pub async fn read(&self, Read { path, symbol }: Read) -> Result<ToolOutput, Fault> {
-        let real = self.readable(&path).await?;
-        let text = blocking(move || crate::outline::read(&real, &path, symbol.as_deref())).await?;
-        Ok(ToolOutput::new(&text, json!({ "text": text })))
     }
 }

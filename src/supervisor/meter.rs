@@ -13,14 +13,12 @@ use super::{Node, Supervisor};
 use crate::host::{Command, Stop};
 use crate::ids::ChildId;
 use crate::ledger::{Account, Ledger, Refusal, Reservation, Slot, Spend, Throttle};
-use crate::model::{Billing, Request, Usage};
+use crate::model::{Billing, Request, Usage, WINDOW_MARGIN};
 use crate::money::Usd;
 use crate::record::Event;
 
 /// An answer with less room than this is not worth its input.
 const LEAST_OUTPUT: u64 = 256;
-/// Pi keeps this much of the window free, and lowers the cap itself to do so.
-const WINDOW_MARGIN: u64 = 4096;
 
 #[derive(Default)]
 pub struct Meter {

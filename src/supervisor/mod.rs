@@ -20,6 +20,7 @@ mod meter;
 mod node;
 mod outcome;
 mod query;
+mod reading;
 mod session;
 mod task;
 #[cfg(test)]

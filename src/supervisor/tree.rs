@@ -153,7 +153,7 @@ impl Supervisor {
         if let Some(job) = self.tree.lock().job(id) {
             return Ok(Some(job));
         }
-        let number = Record { id: id.clone(), ..Record::default() }.number();
+        let number = id.number();
         if number == 0 || number > self.totals.lock().numbered {
             return Ok(None);
         }
@@ -180,10 +180,11 @@ impl Supervisor {
 
     /// The records in memory beneath `agent`, in the order in which they started.
     pub fn records(&self, agent: &ChildId) -> Vec<Record> {
-        let tree = self.tree.lock();
-        let live = tree.live().map(|node| node.record.lock().clone());
+        let (tree, after) = (self.tree.lock(), agent.number());
+        let live = tree.live().filter(|node| node.id.number() > after).map(|node| node.record.lock().clone());
+        let finished = tree.finished.iter().map(|finished| &finished.outcome.record);
         let mut records: Vec<_> =
-            live.chain(tree.finished.iter().map(|finished| finished.outcome.record.clone())).collect();
+            live.chain(finished.filter(|record| record.number() > after).cloned()).collect();
         drop(tree);
         records.sort_by_cached_key(Record::number);
         let mut within = std::collections::HashSet::from([agent.clone()]);

@@ -177,12 +177,8 @@ impl Mapping {
             let Some(mut input) = inputs.next().transpose()? else { return Ok(()) };
             if let (true, Input::Unit(Unit::Piece(piece))) = (self.gate_sources, &input) {
                 if gated.as_ref().is_none_or(|(source, _)| *source != piece.source) {
-                    let path = self
-                        .call
-                        .supervisor
-                        .unmap(&self.call.agent.id, &piece.source)
-                        .unwrap_or_else(|| piece.source.clone());
-                    let Ok(verdict) = runtime.block_on(scope.within(self.call.may_read(&path))) else {
+                    let Ok(verdict) = runtime.block_on(scope.within(self.call.may_read(&piece.source)))
+                    else {
                         return Ok(());
                     };
                     gated = Some((piece.source.clone(), verdict));

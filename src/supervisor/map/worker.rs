@@ -121,10 +121,11 @@ impl Mapping {
         let mut messages = vec![message];
         loop {
             let reply = self.complete(task, &messages).await?;
-            let failure = Failure::of_reply(&reply);
+            let (failure, overflowed) =
+                (Failure::of_reply(&reply), reply.overflowed(&task.model, messages[0].len()));
             row.answer = reply.text;
             match failure {
-                Some(failure) if reply.stop == Stop::Overflow => return Err(Unanswered::Overflow(failure)),
+                Some(failure) if overflowed => return Err(Unanswered::Overflow(failure)),
                 Some(failure) => return Err(self.node.scope.ended().unwrap_or(failure).into()),
                 None => {}
             }
