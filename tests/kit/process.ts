@@ -57,6 +57,12 @@ export class Running {
     return this.parsed;
   }
 
+  /** Drops its output so far, which a long run could not hold. */
+  forget(): void {
+    this.stdout = this.stdout.slice(this.parsedTo);
+    [this.parsed, this.parsedTo] = [[], 0];
+  }
+
   /** The results of the top agent's own tool calls, as they ended. */
   get results(): ToolResult[] {
     const ends = this.events.filter((event) => event.type === "tool_execution_end" && !event.parentToolCallId);

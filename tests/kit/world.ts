@@ -42,6 +42,7 @@ function models(url: string): object {
         models: [
           model("main"),
           model("other"),
+          model("wide", { contextWindow: 1_000_000 }),
           model("small", { contextWindow: 8_000, maxTokens: 1_000 }),
           model("unpriced", { cost: undefined }),
           model("free", { cost: free }),
