@@ -1,0 +1,173 @@
+/** One child, 64 children and start-up, beside the peers: all at default settings, in a git repository, in one run. */
+
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { run } from "../scripts/shell.ts";
+import { type Call, type Options, type Request, ROOT, type Running } from "../tests/kit/index.ts";
+import { inWorld, median, megabytes, round, startPi, verdict } from "./measure.ts";
+
+const TRIPS = 40;
+const CHILDREN = 64;
+const MODEL_MS = 500;
+const ROUNDS = 7;
+const STARTS = 31;
+
+interface Product {
+  name: string;
+  path: string;
+  /** The calls of one turn that run these tasks and wait for them. */
+  calls(tasks: string[]): Call[];
+  /** So slow that one round tells enough. */
+  once?: boolean;
+}
+
+const peers = join(ROOT, "bench", "peers");
+const installed = join(peers, "node_modules");
+const ours: Product = {
+  name: "pi-recursive",
+  path: ROOT,
+  calls: (tasks) => tasks.map((prompt) => ["rlm_query", { prompt }]),
+};
+const others: Product[] = [
+  {
+    name: "@tintinweb/pi-subagents",
+    path: join(installed, "@tintinweb", "pi-subagents"),
+    calls: (tasks) =>
+      tasks.map((prompt) => [
+        "Agent",
+        { prompt, description: "bench", subagent_type: "general-purpose", run_in_background: false },
+      ]),
+  },
+  {
+    name: "pi-subagents",
+    path: join(installed, "pi-subagents"),
+    once: true,
+    calls: ([task, ...more]) => {
+      const tasks = [task, ...more].map((task) => ({ agent: "delegate", task }));
+      return [
+        ["subagent", { async: false, ...(more.length > 0 ? { workflow: "parallel", args: { tasks } } : tasks[0]) }],
+      ];
+    },
+  },
+  {
+    name: "Pi's subprocess example",
+    path: join(
+      ROOT,
+      "node_modules",
+      "@earendil-works",
+      "pi-coding-agent",
+      "examples",
+      "extensions",
+      "subagent",
+      "index.ts",
+    ),
+    once: true,
+    calls: (tasks) => tasks.map((task) => ["subagent", { agent: "plain", task }]),
+  },
+];
+
+const files = {
+  "a.txt": "a\n",
+  "../agent/agents/plain.md": "---\nname: plain\ndescription: Does the task\n---\n",
+  "../empty.ts": "export default () => {};",
+};
+const options = (product: Product): Options => ({ repo: "git", files, product: ["-e", product.path] });
+
+/** The milliseconds between each answer that starts children and the top agent's next request, and Pi's peak memory. */
+function turns(
+  product: Product,
+  count: number,
+  children: number,
+  delay: number,
+): Promise<{ gaps: number[]; mb: number }> {
+  const top: Request[] = [];
+  let [pi, mb, answered]: [Running | undefined, number, number] = [undefined, 0, 0];
+  const script = (request: Request) => {
+    if (request.messages[0].text !== "Top") return { text: `answer-${++answered}`, delay };
+    if (top.push(request) <= count)
+      return { calls: product.calls(Array.from({ length: children }, (_, n) => `Child task ${top.length}.${n}`)) };
+    mb = megabytes(pi as Running, "VmHWM");
+    return "done";
+  };
+  return inWorld(script, options(product), async (world) => {
+    pi = startPi(world, "Top");
+    await pi.ended;
+    if (answered !== count * children)
+      throw new Error(`${product.name} ran ${answered} children: ${top.at(-1)?.results[0]} ${pi.stderr}`);
+    return { gaps: top.slice(1, count + 1).map((request, index) => request.at - (top[index].ended ?? 0)), mb };
+  });
+}
+
+/** From the start of the process to its first request, and that request's size. Runs alternate, so drift hits all alike. */
+function startUps(loads: Record<string, string[]>): Promise<Record<string, { ms: number; bytes: number }>> {
+  return inWorld(
+    () => "hello",
+    options(ours),
+    async (world) => {
+      const times = Object.values(loads).map((): number[] => []);
+      const sizes: number[] = [];
+      for (let start = 0; start <= STARTS; start++) {
+        for (const [index, load] of Object.values(loads).entries()) {
+          const [started, first] = [performance.now(), world.model.count];
+          await startPi(world, "Top", load).ended;
+          // The first start fills Pi's cache of compiled extensions.
+          if (start > 0) times[index].push(world.model.requests[first].at - started);
+          sizes[index] = Buffer.byteLength(world.model.requests[first].raw);
+        }
+      }
+      const added = (index: number) => ({
+        ms: median(times[index].map((ms, start) => ms - times[0][start])),
+        bytes: sizes[index] - sizes[0],
+      });
+      return Object.fromEntries(Object.keys(loads).map((name, index) => [name, added(index)]));
+    },
+  );
+}
+
+if (!existsSync(installed)) run("npm", ["ci", "--prefix", peers, "--loglevel=error"]);
+const quick = process.argv.includes("--quick");
+const products = [ours, ...others.filter(({ once }) => !quick || !once)];
+const figures = products.map(() => ({ trips: [] as number[], fans: [] as number[], mbs: [] as number[] }));
+for (let pass = 0; pass < ROUNDS; pass++) {
+  for (const [index, product] of products.entries()) {
+    if (product.once && pass > 0) continue;
+    figures[index].trips.push(...(await turns(product, TRIPS, 1, 0)).gaps);
+    const { gaps, mb } = await turns(product, 1, CHILDREN, MODEL_MS);
+    figures[index].fans.push(gaps[0] - MODEL_MS);
+    figures[index].mbs.push(mb);
+  }
+}
+const starts = await startUps({
+  "plain Pi": [],
+  "an empty extension": ["-e", "../empty.ts"],
+  ...Object.fromEntries(products.map(({ name, path }) => [name, ["-e", path]])),
+});
+
+const rows = products.map(({ name }, index) => ({
+  name,
+  "one child, ms": round(median(figures[index].trips)),
+  "64 children, ms beyond the model": round(median(figures[index].fans), 0),
+  "Pi's peak MB": round(median(figures[index].mbs), 0),
+  "start-up, ms": round(starts[name].ms),
+  "bytes a request": starts[name].bytes,
+}));
+console.table(rows);
+const [own, ...rest] = rows;
+for (const column of ["one child, ms", "64 children, ms beyond the model"] as const) {
+  const [fastest] = rest.toSorted((a, b) => a[column] - b[column]);
+  verdict(
+    `${column}, against ${fastest.name}`,
+    own[column] / fastest[column],
+    "at most 0.5",
+    own[column] <= fastest[column] / 2,
+  );
+  if (column.startsWith("64"))
+    verdict(
+      "peak memory, against the same",
+      own["Pi's peak MB"] / fastest["Pi's peak MB"],
+      "under 1",
+      own["Pi's peak MB"] < fastest["Pi's peak MB"],
+    );
+}
+verdict("added to start-up, ms", own["start-up, ms"], "at most 20", own["start-up, ms"] <= 20);
+console.log(`An empty extension adds ${round(starts["an empty extension"].ms)} ms.`);
