@@ -4,9 +4,14 @@
 //! extension. The npm package's commands name both in the environment. Without those variables they
 //! are looked for in the checkout above the executable.
 
+mod ancestry;
+mod served;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use self::ancestry::{ancestors, refuse_beneath_agent};
+pub use self::served::Served;
 use crate::fault::Fault;
 use crate::home::expand_tilde;
 use crate::supervisor::Launch;
@@ -78,6 +83,11 @@ impl Pi {
                 .with_fix(format!("Run `npm install -g {PI_PACKAGE}`, or set YPI_PI_BIN to its executable."))
         })?;
         Ok(Self { program, runtime: None, package })
+    }
+
+    pub fn unstartable(&self, error: &std::io::Error) -> Fault {
+        Fault::new(format!("Cannot start Pi ({}): {error}", self.program.display()))
+            .with_fix("`ypi doctor` checks the installation.")
     }
 
     /// Pi alone, without the extension.

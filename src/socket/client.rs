@@ -1,11 +1,34 @@
-//! The command's side of the socket.
+//! The command's side of the socket. Dropping both halves of a connection cancels the work.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, ErrorKind};
+use std::time::Duration;
 
-use interprocess::local_socket::Stream;
-use interprocess::local_socket::traits::Stream as _;
+use interprocess::local_socket::tokio::Stream;
+use interprocess::local_socket::traits::tokio::Stream as _;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, ReadHalf, WriteHalf};
 
 use super::{ADDRESS, Endpoint, MAX_FRAME_BYTES, Request, Response, TOKEN};
+use crate::fault::Explain;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Cannot reach the agent's Pi at {0}")]
+    Unreachable(String, #[source] io::Error),
+    #[error("Pi ended before it answered")]
+    Ended,
+    #[error("Pi's answer is not understood")]
+    Garbled(#[from] serde_json::Error),
+}
+
+impl Explain for Error {
+    fn fix(&self) -> Option<String> {
+        match self {
+            Self::Unreachable(..) => Some(format!("If that Pi has ended, unset {ADDRESS}.")),
+            Self::Garbled(_) => Some("Use the commands of the version that Pi has loaded.".to_owned()),
+            Self::Ended => None,
+        }
+    }
+}
 
 impl Endpoint {
     /// The agent whose shell this process runs in.
@@ -14,44 +37,58 @@ impl Endpoint {
         Some(Self { address, token: std::env::var(TOKEN).unwrap_or_default() })
     }
 
-    pub fn send(&self, request: &Request) -> io::Result<Connection> {
-        let mut stream = Stream::connect(super::name(&self.address)?)?;
-        let sent =
-            stream.write_all(format!("{}\n{}\n", self.token, serde_json::to_string(request)?).as_bytes());
-        unless_refused(sent).map(|()| Connection(BufReader::new(stream)))
+    pub async fn send(&self, request: &Request) -> Result<(Sender, Receiver), Error> {
+        let stream = self.connect().await.map_err(|error| Error::Unreachable(self.address.clone(), error))?;
+        let (responses, sender) = tokio::io::split(stream);
+        let mut sender = Sender(sender);
+        sender.write(format!("{}\n{}\n", self.token, serde_json::to_string(request)?).as_bytes()).await;
+        Ok((sender, Receiver(BufReader::new(responses).lines())))
     }
-}
 
-/// A supervisor that stops listening has left its reason to be read.
-fn unless_refused(sent: io::Result<()>) -> io::Result<()> {
-    sent.or_else(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Ok(()),
-        _ => Err(error),
-    })
-}
-
-/// Dropping it cancels the work.
-pub struct Connection(BufReader<Stream>);
-
-impl Connection {
-    /// Sends all of `input`, for a call with `stdin` set.
-    pub fn send_stdin(&mut self, mut input: impl Read) -> io::Result<()> {
-        let mut frame = vec![0; 4 + MAX_FRAME_BYTES];
+    async fn connect(&self) -> io::Result<Stream> {
         loop {
-            let bytes = input.read(&mut frame[4..])?;
-            frame[..4].copy_from_slice(&(bytes as u32).to_be_bytes());
-            let sent = self.0.get_mut().write_all(&frame[..4 + bytes]);
-            if bytes == 0 || sent.is_err() {
-                return unless_refused(sent);
+            match Stream::connect(super::name(&self.address)?).await {
+                // Many commands at once can fill the queue of connections.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+                connected => return connected,
             }
         }
     }
+}
 
-    pub fn receive(&mut self) -> io::Result<Response> {
-        let mut line = String::new();
-        if self.0.read_line(&mut line)? == 0 {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "Pi ended before it answered"));
+pub struct Sender(WriteHalf<Stream>);
+
+impl Sender {
+    /// A supervisor that stops listening has left its reason to be read, so a failure says nothing.
+    async fn write(&mut self, bytes: &[u8]) {
+        self.0.write_all(bytes).await.ok();
+    }
+
+    /// Sends some standard input, for a call with `stdin` set.
+    pub async fn input(&mut self, bytes: &[u8]) {
+        for frame in bytes.chunks(MAX_FRAME_BYTES) {
+            self.write(&(frame.len() as u32).to_be_bytes()).await;
+            self.write(frame).await;
         }
-        Ok(serde_json::from_str(&line)?)
+    }
+
+    pub async fn end_input(&mut self) {
+        self.write(&0_u32.to_be_bytes()).await;
+    }
+
+    /// Cancels work that has started. Its result still arrives.
+    pub async fn cancel(&mut self) {
+        self.write(b"\n").await;
+    }
+}
+
+pub struct Receiver(Lines<BufReader<ReadHalf<Stream>>>);
+
+impl Receiver {
+    /// Loses nothing if it is dropped before it is ready.
+    pub async fn next(&mut self) -> Result<Response, Error> {
+        Ok(serde_json::from_str(&self.0.next_line().await.ok().flatten().ok_or(Error::Ended)?)?)
     }
 }

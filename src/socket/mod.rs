@@ -2,18 +2,21 @@
 //!
 //! The command sends its agent's token on one line and a [`Request`] on the next. Its standard
 //! input may follow as frames: a four-byte big-endian length and that many bytes, ended by an empty
-//! frame. The supervisor answers with a [`Response`] a line. Closing the connection cancels the work.
+//! frame. The supervisor answers with a [`Response`] a line. Closing the connection cancels the work;
+//! so does one more byte, after which the result still arrives.
 
 pub mod client;
 
 use std::collections::HashMap;
 use std::io;
+use std::path::PathBuf;
 
 use interprocess::local_socket::{GenericFilePath, Name, ToFsName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::host::ToolOutput;
+use crate::ids::{ChildId, RunId};
 use crate::record::{Record, Totals};
 
 /// The variables that lead a command to its agent.
@@ -28,18 +31,24 @@ pub const MAX_FRAME_BYTES: usize = 1 << 20;
 pub enum Request {
     Call(Box<ToolCall>),
     Cost,
+    /// Where the run is recorded. The answer waits until the store is up to date.
+    Locate,
 }
 
 /// A call of `rlm_query`, `rlm_map` or `rlm_jobs`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ToolCall {
     pub tool: String,
-    /// Paths are absolute, or relative to the agent's directory.
     pub args: Value,
+    /// The command's directory, from which the paths in `args` start.
+    pub cwd: PathBuf,
     /// The command's `RLM_*` variables. They can lower limits and choose a model, nothing more.
     pub env: HashMap<String, String>,
     /// Whether frames of standard input follow. Unless they are empty, they are the context.
     pub stdin: bool,
+    /// Whether the agent's shell has gone on without it. The agent still does not end before it does.
+    pub detached: bool,
     /// Whether the result also goes to the agent as a message.
     pub notify: bool,
 }
@@ -51,6 +60,17 @@ pub enum Response {
     Progress(Box<Record>),
     Done(ToolOutput),
     Cost(Totals),
+    Located(Whereabouts),
+}
+
+/// An agent's place in the store.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Whereabouts {
+    pub run: RunId,
+    pub agent: ChildId,
+    /// The directory in which the run started.
+    pub cwd: PathBuf,
+    pub store: PathBuf,
 }
 
 /// Where a supervisor listens, and the secret that names one of its agents.

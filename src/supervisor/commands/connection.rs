@@ -1,20 +1,23 @@
 //! One shell command, from its token to its result.
 
 use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use super::Ticket;
 use crate::fault::Fault;
 use crate::host::{Command, ToolOutput};
 use crate::record::Status;
 use crate::settings::{Settings, Sources};
-use crate::socket::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, Request, Response, ToolCall};
+use crate::socket::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES, Request, Response, ToolCall, Whereabouts};
 use crate::supervisor::context::Context;
 use crate::supervisor::outcome::MOST_SHARE;
 use crate::supervisor::{Node, Supervisor, blocking, unpanicked};
@@ -55,7 +58,7 @@ impl Supervisor {
         respond(&mut output, &response.unwrap_or_else(|fault| Response::Done(fault.into()))).await.ok();
         if self.launch.serve {
             // The command may still have to read files that go when this Pi does.
-            input.read_u8().await.ok();
+            tokio::io::copy(&mut input, &mut tokio::io::sink()).await.ok();
         }
         self.commands.connections.send_modify(|(_, open)| *open -= 1);
     }
@@ -72,8 +75,9 @@ impl Supervisor {
                 .with_fix("Leave it as the agent's shell set it.")
         };
         let agent = self.node(&agent.ok_or_else(refused)?)?;
-        let call = match serde_json::from_str(&line(&mut *input, MAX_REQUEST_BYTES).await?)? {
+        let mut call = match serde_json::from_str(&line(&mut *input, MAX_REQUEST_BYTES).await?)? {
             Request::Cost => return Ok(Response::Cost(*self.totals.lock())),
+            Request::Locate => return Ok(Response::Located(self.whereabouts(&agent).await)),
             Request::Call(call) => *call,
         };
         if !["rlm_query", "rlm_map", "rlm_jobs"].contains(&call.tool.as_str()) {
@@ -86,27 +90,55 @@ impl Supervisor {
         let open = Settings { max_depth: u32::MAX, ..Settings::default() };
         let (settings, invalid) = open.resolve(&Sources { env: call.env.clone(), ..Sources::default() });
         invalid.into_iter().next().map_or(Ok(()), Err)?;
-        let stdin = if call.stdin { agent.scope.within(self.receive(&mut *input)).await?? } else { None };
+        let mut reading = agent.scope.clone();
+        let allowed = settings.timeout.into_iter().chain(self.settings().timeout);
+        reading.deadline =
+            allowed.map(|allowed| (Instant::now() + allowed, allowed)).chain(reading.deadline).min();
+        let stdin = if call.stdin { reading.within(self.receive(&mut *input)).await?? } else { None };
+        self.rebase_paths(&agent, &mut call);
         let ticket = Ticket {
             settings,
             stdin,
             stop: agent.scope.stop.child_token(),
             started: watch::Sender::new(None),
         };
-        let (notify, ticket) = (call.notify, Arc::new(ticket));
+        let (notify, detached, ticket) = (call.notify, call.detached, Arc::new(ticket));
         let result = self.carry_out(&agent, call, ticket.clone(), input, output);
-        if !notify {
+        if !notify && !detached {
             return Ok(Response::Done(result.await));
         }
         let mut done = ToolOutput::default();
         let message = async {
             done = result.await;
             let cancelled = done.structured["status"] == Status::Cancelled.to_string();
-            (!cancelled)
+            (notify && !cancelled)
                 .then(|| format!("Result of a shell job:\n{}", self.fit(&done.text, MOST_SHARE, "job.txt")))
         };
         self.post_after(&agent, message).await;
         Ok(Response::Done(done))
+    }
+
+    async fn whereabouts(&self, agent: &Node) -> Whereabouts {
+        if let Some(journal) = self.journal.get() {
+            journal.flush().await;
+        }
+        let (run, cwd) = (self.run.clone(), self.session.cwd.clone());
+        Whereabouts { run, agent: agent.id.clone(), cwd, store: self.store_path() }
+    }
+
+    /// Makes the command's paths start from the agent's directory, as those of a tool call do.
+    fn rebase_paths(&self, agent: &Node, call: &mut ToolCall) {
+        let here = self.unmap(&agent.id, &call.cwd.to_string_lossy()).map_or(call.cwd.clone(), PathBuf::from);
+        let own = dunce::canonicalize(&self.session.cwd).unwrap_or_else(|_| self.session.cwd.clone());
+        let here = here.strip_prefix(own).unwrap_or(&here).to_string_lossy();
+        for (name, base) in [("context_file", &*here), ("file", &here), ("glob", &globset::escape(&here))] {
+            if let Some(Value::String(path)) = call.args.get_mut(name)
+                && !path.starts_with('~')
+                && path != "$CONTEXT"
+            {
+                *path = Path::new(base).join(&path).to_string_lossy().into_owned();
+            }
+        }
     }
 
     async fn receive(

@@ -1,0 +1,31 @@
+//! `ypi doctor`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::print;
+use crate::doctor::{Health, Installation, report};
+use crate::fault::Fault;
+use crate::{home, launcher};
+
+/// Check Pi, Node, the addon, models, settings, git, jj and the store, and say how to mend each fault
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ypi doctor\n  ypi doctor --json | jq '.[] | select(.health != \"ok\")'")]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Fault> {
+    let binary = dunce::canonicalize(std::env::current_exe()?)?;
+    let checks =
+        report(&Installation { package: launcher::package_dir()?, binary, agent_dir: home::agent_dir() });
+    print(if args.json {
+        format!("{}\n", json!(checks))
+    } else {
+        checks.iter().map(|check| format!("{check}\n")).collect()
+    })?;
+    Ok(ExitCode::from(u8::from(checks.iter().any(|check| check.health == Health::Fault))))
+}

@@ -1,0 +1,65 @@
+//! Tells whether this process runs beneath an agent, whatever has become of its environment.
+
+use std::path::PathBuf;
+
+use interprocess::local_socket::Stream;
+use interprocess::local_socket::traits::Stream as _;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+
+use crate::fault::Fault;
+use crate::{scratch, socket};
+
+pub struct Ancestor {
+    pub pid: u32,
+    /// The environment that it started with, as `NAME=value`.
+    environment: Vec<String>,
+}
+
+/// This process's parent, then its parent, and so on.
+pub fn ancestors() -> Vec<Ancestor> {
+    let (mut found, mut next) = (Vec::<Ancestor>::new(), Some(Pid::from_u32(std::process::id())));
+    let Ok(mut system) = System::new() else { return found };
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    while let Some(pid) = next.filter(|pid| found.iter().all(|known| known.pid != pid.as_u32())) {
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+        let Some(process) = system.process(pid) else { break };
+        let environment =
+            process.environ().iter().map(|entry| entry.to_string_lossy().into_owned()).collect();
+        found.push(Ancestor { pid: pid.as_u32(), environment });
+        next = process.parent();
+    }
+    found.into_iter().skip(1).collect()
+}
+
+impl Ancestor {
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Whether it is a Pi that serves shell commands, or a shell of one that is still running.
+    fn belongs_to_agent(&self) -> bool {
+        let temp_dirs = [self.variable("TMPDIR").unwrap_or("/tmp").into(), std::env::temp_dir()];
+        let answers = |address| socket::name(address).and_then(Stream::connect).is_ok();
+        temp_dirs.iter().any(|dir: &PathBuf| scratch::has_socket(self.pid, dir))
+            || self.variable(socket::ADDRESS).is_some_and(answers)
+    }
+}
+
+/// A new Pi has new limits, so none is started for a command that has lost the way to its agent.
+/// An ancestor's token is no substitute: it may be that of an agent with more power.
+pub fn refuse_beneath_agent() -> Result<(), Fault> {
+    match ancestors().iter().find(|ancestor| ancestor.belongs_to_agent()) {
+        Some(Ancestor { pid, .. }) => {
+            let cause = format!(
+                "Refused: this command runs beneath an agent (process {pid}), but {} is not set",
+                socket::ADDRESS
+            );
+            Err(Fault::new(cause).with_fix(format!(
+                "Keep {} and {} as the agent's shell sets them.",
+                socket::ADDRESS,
+                socket::TOKEN
+            )))
+        }
+        None => Ok(()),
+    }
+}

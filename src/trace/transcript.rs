@@ -1,0 +1,49 @@
+//! Reads one of Pi's session files as a list of who said what.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::text;
+
+pub struct Entry {
+    /// `user`, `assistant`, `call bash`, `result bash` and so on.
+    pub speaker: String,
+    pub text: String,
+    /// Milliseconds since 1970, or 0.
+    pub at: u64,
+}
+
+fn entries_of(line: &Value) -> Vec<Entry> {
+    let message = if line["type"] == "custom_message" { line } else { &line["message"] };
+    let at = message["timestamp"].as_u64().unwrap_or_default();
+    let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let speaker = match message["role"].as_str() {
+        Some("system") => return Vec::new(),
+        Some("toolResult") => format!("result {}", word(&message["toolName"])),
+        role => role.unwrap_or("message").to_owned(),
+    };
+    let mut said = vec![(speaker.clone(), word(&message["content"]))];
+    said.extend(message["content"].as_array().into_iter().flatten().map(
+        |part| match part["type"].as_str() {
+            Some("toolCall") => (format!("call {}", word(&part["name"])), part["arguments"].to_string()),
+            _ => (speaker.clone(), word(&part["text"])),
+        },
+    ));
+    said.push(("error".to_owned(), word(&message["errorMessage"])));
+    said.into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(speaker, text)| Entry { speaker, text, at })
+        .collect()
+}
+
+/// A line that is not whole, as the last one of a running agent may be, is left out.
+pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for line in BufReader::new(text::decoded(File::open(path)?)).split(b'\n') {
+        entries.extend(serde_json::from_slice(&line?).iter().flat_map(entries_of));
+    }
+    Ok(entries)
+}
