@@ -37,8 +37,9 @@ impl Pot {
     }
 
     /// Ends the seat of a member whose process is gone: what it still held counts as used.
-    pub fn retire(&mut self) -> Result<(), Error> {
-        self.revise(|_, (used, held)| (sum(used, held), Amounts::default(), ()))
+    /// Returns whether it held anything.
+    pub fn retire(&mut self) -> Result<bool, Error> {
+        self.revise(|_, (used, held)| (sum(used, held), Amounts::default(), held != Amounts::default()))
     }
 
     fn revise<T>(

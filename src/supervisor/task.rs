@@ -1,20 +1,116 @@
-//! `rlm_task`.
+//! `rlm_task`: an agent's way to the repository's task ledger.
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::Supervisor;
-use super::call::Call;
+use super::call::{Call, arguments};
+use super::{Supervisor, blocking};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
+use crate::ids::TaskId;
+use crate::tasks::{Desk, Edit, Error, Status, Task, TaskLedger};
+use crate::workspace::Repo;
+
+const TOOL: &str = concat!(
+    r#"{"name":"rlm_task","label":"RLM task","description":"This repository's task ledger. A task's check is a shell command that must pass before it lands.","#,
+    r#""parameters":{"type":"object","required":["action"],"properties":{"#,
+    r#""action":{"type":"string","enum":["list","ready","show","add","update"]},"id":{"type":"string"},"body":{"type":"string"},"#,
+    r#""blocked_by":{"type":"array","items":{"type":"string"}},"check":{"type":"string"},"#,
+    r#""paths":{"type":"array","items":{"type":"string"}},"priority":{"type":"integer"},"#,
+    r#""status":{"type":"string"},"response":{"type":"string"},"commit":{"type":"string"}}},"#,
+    r#""outputSchema":{"type":"object","properties":{"tasks":{"type":"array"}}}}"#,
+);
+const _: () = assert!(TOOL.len() < 700);
+
+/// How many tasks a listing shows to a model. A script gets them all.
+const LISTED: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    List,
+    Ready,
+    Show,
+    Add,
+    Update,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    action: Action,
+    id: Option<TaskId>,
+    #[serde(flatten)]
+    edit: Edit,
+}
 
 impl Supervisor {
     pub(super) fn task_tool(&self) -> Option<&'static str> {
-        None
+        let ledger = TaskLedger::find(&self.home, &Repo::discover(&self.session.cwd)?).ok()??;
+        ledger.has_tasks().ok()?.then_some(TOOL)
     }
 }
 
 impl Call {
-    pub async fn task(&self, _args: Value) -> Result<ToolOutput, Fault> {
-        Err(Fault::new("rlm_task is not built yet"))
+    pub async fn task(&self, mut args: Value) -> Result<ToolOutput, Fault> {
+        // Models that must fill in every field send [] for "not given".
+        if let Some(fields) = args.as_object_mut() {
+            fields.retain(|_, value| *value != json!([]));
+        }
+        let request: Request = arguments(args)?;
+        if let Some(command) = &request.edit.check {
+            self.may_run(command).await?;
+        }
+        let (home, cwd) = (self.supervisor.home.clone(), self.supervisor.session.cwd.clone());
+        blocking(move || {
+            let repo = Repo::discover(&cwd).ok_or(Error::NoRepository)?;
+            let desk = Desk::new(TaskLedger::open(&home, &repo)?, repo);
+            desk.recover().and_then(|()| answer(&desk.ledger, request))
+        })
+        .await
     }
+
+    /// A check runs later with no gate before it, so the gates are asked now.
+    async fn may_run(&self, command: &str) -> Result<(), Fault> {
+        let owned = self.caller.tools.iter().any(|tool| tool.name == "bash" && tool.owner.is_some());
+        if !self.can_call("bash") || owned {
+            return Err(
+                Fault::new("Only an agent with Pi's own shell may set a check").with_fix("Leave it out.")
+            );
+        }
+        match self.through_gates("bash", json!({ "command": command }), true).await? {
+            output if output.is_error => {
+                Err(Fault::new(format!("This check is not allowed: {}", output.text)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn answer(ledger: &TaskLedger, Request { action, id, edit }: Request) -> Result<ToolOutput, Error> {
+    let id = || id.ok_or_else(|| Error::Invalid("This action needs an id".into()));
+    let listed = |task: &Task| edit.status.map_or(task.status != Status::Archived, |it| it == task.status);
+    let mut tasks = match action {
+        Action::List => ledger.list()?.into_iter().filter(listed).collect(),
+        Action::Ready => ledger.ready()?,
+        Action::Show => vec![ledger.show(&id()?)?],
+        Action::Add => vec![ledger.add(edit)?],
+        Action::Update => vec![ledger.update(&id()?, edit)?],
+    };
+    let line = |task: &Task| {
+        let blockers: String = task.blocked_by.iter().map(|id| format!(" after {id}")).collect();
+        format!("{} [{}{blockers}] {}\n", task.id, task.status, task.title())
+    };
+    let structured = json!({ "tasks": tasks });
+    let text = match tasks.as_mut_slice() {
+        [] => "No tasks.".to_owned(),
+        [task] if action == Action::Show => {
+            task.receipts.drain(..task.receipts.len().saturating_sub(1));
+            serde_json::to_string(task)?
+        }
+        tasks => {
+            let more = tasks.len().checked_sub(LISTED + 1).map(|more| format!("and {} more", more + 1));
+            tasks.iter().take(LISTED).map(line).chain(more).collect()
+        }
+    };
+    Ok(ToolOutput::new(text.trim_end(), structured))
 }

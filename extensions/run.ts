@@ -1,0 +1,117 @@
+/**
+ * Loaded only by `ypi run` and `ypi task run`, beside the product. It hands Pi the prompt as plain text, and tells
+ * the runner what happens, in the same way with and without the TUI. See src/run/pass.rs.
+ */
+
+import { appendFileSync, existsSync, readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type ExtensionAPI, hasTrustRequiringProjectResources, VERSION } from "@earendil-works/pi-coding-agent";
+
+interface Pass {
+  /** The message on Pi's command line that stands for the prompt. */
+  placeholder: string;
+  /** Files. Without a prompt, Pi only starts and leaves. */
+  prompt: string | null;
+  events: string;
+  /** While this file exists and holds a time to come, no turn starts. */
+  pause: string;
+  turns: number | null;
+  runner: number;
+}
+
+const POLL_MS = 200;
+
+function isAlive(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}
+
+export default function run(pi: ExtensionAPI): void {
+  // The agent's shell must not learn where the events go, yet `/reload` runs this again.
+  const kept = globalThis as { ypiPass?: Pass & { takenOver?: boolean } };
+  kept.ypiPass ??= JSON.parse(process.env.YPI_PASS ?? "null");
+  delete process.env.YPI_PASS;
+  const pass = kept.ypiPass;
+  if (!pass) return;
+  const tell = (type: string, facts: object = {}): void =>
+    appendFileSync(pass.events, `${JSON.stringify({ type, ...facts })}\n`);
+  let turns = 0;
+  let stopping = false;
+
+  // Without its runner, nobody would stop this Pi at the timeout.
+  const parent = process.ppid;
+  const watch = setInterval(() => {
+    if (process.ppid === parent && isAlive(pass.runner)) return;
+    clearInterval(watch);
+    process.kill(process.pid, "SIGTERM");
+  }, POLL_MS).unref();
+
+  pi.on("session_start", (_, ctx) =>
+    tell("start", {
+      session: ctx.sessionManager.getSessionId(),
+      file: ctx.sessionManager.getSessionFile(),
+      provider: ctx.model?.provider,
+      model: ctx.model?.id,
+      version: VERSION,
+      guarded: hasTrustRequiringProjectResources(ctx.cwd),
+      trusted: ctx.isProjectTrusted(),
+      settings: (pi.getSettings() as { recursive?: unknown }).recursive,
+    }),
+  );
+
+  pi.on("input", (event, ctx) => {
+    if (event.text !== pass.placeholder) return { action: "continue" };
+    const product = { present: false };
+    pi.events.emit("pi-recursive:present", product);
+    if (!product.present) tell("unmetered");
+    if (pass.prompt === null || !product.present) {
+      if (ctx.hasUI) ctx.shutdown();
+      return { action: "handled" };
+    }
+    const text = readFileSync(pass.prompt, "utf8");
+    // Pi would expand a first word that names a skill or a template.
+    const expands = text.startsWith("/") && pi.getCommands().some(({ name }) => text.split(/\s/, 1)[0] === `/${name}`);
+    return { action: "transform", text: expands ? ` ${text}` : text };
+  });
+
+  pi.on("turn_start", async (_, ctx) => {
+    if (turns >= (pass.turns ?? Infinity) && !pass.takenOver) {
+      stopping = true;
+      tell("out_of_turns");
+      return ctx.abort();
+    }
+    while (existsSync(pass.pause) && Date.now() < Number(readFileSync(pass.pause, "utf8")) && !ctx.signal?.aborted) {
+      await sleep(POLL_MS);
+    }
+  });
+
+  pi.on("tool_execution_start", ({ toolName, args }) =>
+    tell("tool", {
+      name: toolName,
+      subject: String(args?.command ?? args?.path ?? args?.prompt ?? "")
+        .slice(0, 200)
+        .toWellFormed(),
+    }),
+  );
+
+  pi.on("message_end", ({ message }) => {
+    if (message.role !== "assistant") return;
+    const { stopReason: stop, errorMessage, provider, model } = message;
+    const text = message.content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
+    const counts = stop !== "error" && stop !== "aborted";
+    if (counts) turns++;
+    tell("reply", { text: text.toWellFormed(), stop, error: errorMessage?.toWellFormed(), provider, model, counts });
+  });
+
+  pi.on("agent_settled", ({ aborted }, ctx) => {
+    const byUser = aborted && !stopping;
+    tell("settled", { aborted: byUser });
+    pass.takenOver ||= byUser;
+    if (ctx.hasUI && !pass.takenOver) ctx.shutdown();
+  });
+
+  pi.on("session_shutdown", () => clearInterval(watch));
+}

@@ -1,0 +1,99 @@
+//! Lands a task's work: admits it, merges it with the target in private, runs its [`Checks`] on that
+//! result, and only then moves the target.
+
+use super::claim::Claim;
+use super::{Desk, Error, Result, Task};
+use crate::run::{Limit, Place, check};
+use crate::workspace::{self, Edits, Pool, Workspace};
+
+/// How often work is merged and checked again because something else moved the target meanwhile.
+const MERGES: usize = 5;
+
+/// What a task must pass beside its own check.
+#[derive(Debug, Clone, Default)]
+pub struct Checks {
+    pub commands: Vec<String>,
+    /// Whether a task may land with none at all.
+    pub optional: bool,
+}
+
+impl Checks {
+    pub(super) fn of(&self, task: &Task) -> Result<Vec<String>> {
+        let mut commands: Vec<_> = task.check.iter().chain(&self.commands).cloned().collect();
+        commands.retain(|command| !command.trim().is_empty());
+        commands.dedup();
+        if commands.is_empty() && !self.optional {
+            Err(Error::Unchecked(task.id.clone()))
+        } else {
+            Ok(commands)
+        }
+    }
+
+    pub(super) fn admit(&self, task: &Task, edits: &Edits) -> Result<()> {
+        if edits.files.is_empty() && task.check.is_none() && !self.optional {
+            return Err(Error::NoEdits);
+        }
+        let files = task.outside(&edits.files)?;
+        if files.is_empty() { Ok(()) } else { Err(Error::Outside { files, paths: task.paths.clone() }) }
+    }
+}
+
+impl Desk {
+    pub(super) fn land(
+        &self,
+        pool: &Pool,
+        claim: &mut Claim,
+        workspace: &Workspace,
+        checks: &Checks,
+        limit: &Limit,
+        doing: &dyn Fn(&str),
+    ) -> Result<()> {
+        let (commands, edits) = (checks.of(&claim.task)?, workspace.edits()?);
+        checks.admit(&claim.task, &edits)?;
+        claim.work.receipt.files.clone_from(&edits.files);
+        doing("waiting to land");
+        let _only_one = pool.lock_landings()?;
+        let mut merges = 1;
+        loop {
+            doing("merging");
+            match self.merge_once(pool, claim, &edits, &commands, limit, doing) {
+                Err(Error::Workspace(workspace::Error::Moved(_))) if merges < MERGES => merges += 1,
+                landed => return landed,
+            }
+        }
+    }
+
+    fn merge_once(
+        &self,
+        pool: &Pool,
+        claim: &mut Claim,
+        edits: &Edits,
+        commands: &[String],
+        limit: &Limit,
+        doing: &dyn Fn(&str),
+    ) -> Result<()> {
+        let message = format!("{}\n\nTask: {}", claim.task.title(), claim.task.id);
+        let candidate = pool.merge(edits, &claim.work.receipt.target, &message, self.owner(&claim.task))?;
+        let (merged, mark) = (candidate.workspace(), claim.work.programs());
+        claim.work.receipt.checks.clear();
+        for command in commands {
+            doing(&format!("checking: {command}"));
+            merged.prepare_shell()?;
+            let place = Place { cwd: merged.root().into(), env: merged.env(), mark: mark.clone() };
+            let checked = check(command, &place, &limit.anew(), &self.ledger.home);
+            mark.kill();
+            let checked = checked?;
+            claim.work.receipt.checks.push(checked.clone());
+            if !checked.passed() {
+                return Err(Error::Check(checked));
+            }
+        }
+        doing("landing");
+        claim.work.receipt.commit = Some(candidate.commit().as_str().into());
+        self.ledger.note(claim)?;
+        match pool.advance(&candidate) {
+            Err(error) if !self.has_landed(pool, claim)? => self.ledger.note(claim).and(Err(error.into())),
+            _ => Ok(()),
+        }
+    }
+}
