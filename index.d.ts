@@ -5,8 +5,42 @@ import type * as P from "./extensions/host/protocol.d.ts";
 /** A result, or a promise of it where the work has to wait. */
 export type Soon<T> = T | Promise<T>;
 
+/** The list of children and changes, and the user's actions on them. A failure comes as lines to show. */
+export declare class Browser {
+  /** Reads the session's older children and the checkout's changes. */
+  load(): Soon<P.Line[]>
+  /** At most `height` rows around the cursor, after `step`. */
+  page(height: number, step?: P.Move): P.Page
+  /** A child's transcript, or a map's result. */
+  read(id: string, whole: boolean): Soon<P.Line[]>
+  /** Gives the diff, or what came of another action. */
+  act(action: P.Action, id: string, message?: string): Soon<P.Line[]>
+}
+
 /** The supervisor of one Pi session. */
 export declare class Core {
+  /** The heading of a call. In `args`, `items` is their number. */
+  viewHeading(tool: string, args: object, expanded: boolean): P.Line[]
+  /** The text of a result. */
+  viewAnswer(text: string, beneathTree: boolean): P.Line[]
+  /** For each call in progress, its `CallView` as JSON, or without `tree` one line of text. */
+  viewProgress(calls: Array<number>, tree: boolean): Array<string | undefined | null>
+  /** The view of a call that has just ended, by the id in its result. */
+  viewEnded(id: string): P.CallView | null
+  /** Whether this session has ever had a child. */
+  hasDelegated(): boolean
+  /** The footer, and the panel of running work that no call has `drawn`. */
+  viewStatus(own: P.Own | null, drawn: string[]): { running: number; footer: P.Line; panel: P.Line[] }
+  /** The reduction mode, the bytes saved and the last error. */
+  viewReduction(): P.Line[]
+  /** The checks of `ypi doctor`. */
+  viewDoctor(): Soon<P.Line[]>
+  /** The limits that `setLimit` changes. */
+  limits(): P.Setting[]
+  /** Changes a limit for the rest of the session, and says so. Throws for a bad name or value. */
+  setLimit(name: string, value: string): string
+  /** A new browser, which lists only what memory holds until it is loaded. */
+  browse(): Browser
   /** `run` gets each command with the number by which `reply` answers it. */
   constructor(session: P.Session, run: (numbered: [number, P.Command]) => void)
   /** Answers a command, with a value or with the reason for its failure. */

@@ -377,3 +377,67 @@ bin: string | null, };
  * A tool's output as the model would read it.
  */
 export type ShellOutput = { tool: string, command: string | null, exitCode: number | null, text: string, fullOutput: string | null, };
+
+/**
+ * What a piece of text is, from which the theme gives its colour.
+ */
+export type Tone = "title" | "text" | "output" | "muted" | "dim" | "accent" | "success" | "warning" | "error" | "added" | "removed";
+
+export type Span = [Tone, string];
+
+export type Line = {
+/**
+ * Never cut.
+ */
+lead?: Array<Span>,
+/**
+ * These share the room that is left, and the longest are cut first.
+ */
+body?: Array<Span>,
+/**
+ * Set against the right edge.
+ */
+tail?: Array<Span>,
+/**
+ * The body goes on in further lines instead of being cut.
+ */
+wrap?: boolean, };
+
+/**
+ * The `details` of a result. They stay in the session file, so they are bounded and need nothing else.
+ */
+export type CallView = { id: ChildId, tree: Array<Line>, diff?: Array<Line>, };
+
+/**
+ * The user's own conversation, which no limit counts.
+ */
+export type Own = { usd: Usd, model: Model | null, };
+
+export type Setting = { key: string, value: string, meaning: string, };
+
+export type Move = { "by": number } | "fold" | "unfold" | "filter";
+
+export type Action = "read" | "steer" | "cancel" | "diff" | "apply" | "discard";
+
+/**
+ * The entry under the cursor.
+ */
+export type Subject = {
+/**
+ * A child's or a map's id, or that of a change which no listed child made.
+ */
+id: ChildId, about: Array<Line>, actions: Array<Action>,
+/**
+ * Its changes, in words.
+ */
+changes: string, };
+
+export type Page = { tabs: Line, rows: Array<Line>,
+/**
+ * The index in `rows` of the subject.
+ */
+cursor: number, subject: Subject | null,
+/**
+ * A change has been captured since `load`.
+ */
+stale: boolean, };

@@ -2,7 +2,7 @@
 
 use ts_rs::{Config, TS};
 
-use crate::{host, ids, ledger, model, money, record, settings, supervisor};
+use crate::{host, ids, ledger, model, money, record, settings, supervisor, view};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/extensions/host/protocol.d.ts");
 
@@ -48,6 +48,16 @@ fn the_declarations_are_current() {
         supervisor::ToolUse,
         supervisor::Placement,
         supervisor::ShellOutput,
+        view::Tone,
+        view::Span,
+        view::Line,
+        view::CallView,
+        view::Own,
+        view::Setting,
+        view::Move,
+        view::Action,
+        view::Subject,
+        view::Page,
     ];
     let head = "// Generated from the Rust types by `npm run declare`.\n\nexport type JsonValue = unknown;\n";
     let current = format!("{head}\n{types}").replace(" \n", "\n");
