@@ -1,8 +1,8 @@
 /** `/rlm`: the browser on a terminal, and each of its actions as a subcommand for every mode. */
 
-import type { Action, Line } from "../host/protocol.d.ts";
+import type { Action, Line, Tone } from "../host/protocol.d.ts";
 import { BrowserScreen } from "./browser.ts";
-import { editLimits, mayDiscard } from "./dialogs.ts";
+import { editLimits, mayDiscard, setLimit } from "./dialogs.ts";
 import { layOut } from "./layout.ts";
 import type { Ui } from "./ui.ts";
 
@@ -23,9 +23,13 @@ function tell({ live: { ctx } }: Ui, lines: Line[]): void {
 export async function command(ui: Ui, args: string): Promise<void> {
   const { core, ctx } = ui.live;
   const [, name, id, rest] = /^(\S*)\s*(\S*)\s*(.*)$/s.exec(args.trim()) ?? [];
-  const say = (text: string): void => tell(ui, [{ body: [["text", text]], wrap: true }]);
+  const say = (text: string, tone: Tone = "text"): void => tell(ui, [{ body: [[tone, text]], wrap: true }]);
   if (name === "doctor") return tell(ui, await core.viewDoctor());
-  if (name === "set" && rest) return say(core.setLimit(id, rest));
+  try {
+    if (name === "set" && rest) return say(setLimit(ui.live, id, rest));
+  } catch (error) {
+    return say((error as Error).message, "error");
+  }
   if (name === "limits" && ctx.hasUI) return editLimits(ui.live);
   if (name === "limits")
     return tell(

@@ -2,13 +2,28 @@
 
 import type { Live } from "../host/top.ts";
 
+/** A limit that the user chose. It holds only in the `process` that began at that time. */
+export interface ChosenLimit {
+  name: string;
+  value: string;
+  process: number;
+}
+
 /** The first choice, which Enter takes, is the safe one. */
 export async function mayDiscard({ ctx }: Live, id: string, files?: string): Promise<boolean> {
   const title = `Discard the edits of ${id}? This cannot be undone.${files ? `\n${files}` : ""}`;
   return (await ctx.ui.select(title, ["Keep them", "Discard them"])) === "Discard them";
 }
 
-export async function editLimits({ core, ctx }: Live): Promise<void> {
+/** The entry lets the limit outlast /reload, which makes a new supervisor. */
+export function setLimit({ core, pi }: Live, name: string, value: string): string {
+  const said = core.setLimit(name, value);
+  pi.appendEntry<ChosenLimit>("rlm-limit", { name, value, process: performance.timeOrigin });
+  return said;
+}
+
+export async function editLimits(live: Live): Promise<void> {
+  const { core, ctx } = live;
   for (;;) {
     const limits = core.limits();
     const rows = limits.map(({ key, value }) => `${key.padEnd(13)}${value}`);
@@ -17,7 +32,7 @@ export async function editLimits({ core, ctx }: Live): Promise<void> {
     for (let title = `${limit.key}, now ${limit.value}`; ; ) {
       const value = await ctx.ui.input(`${title}\n${limit.meaning}`);
       try {
-        if (value?.trim()) core.setLimit(limit.key, value);
+        if (value?.trim()) setLimit(live, limit.key, value);
         break;
       } catch (error) {
         title = (error as Error).message;

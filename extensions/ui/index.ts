@@ -3,6 +3,7 @@
 import type { ExtensionAPI, ToolRenderers } from "@earendil-works/pi-coding-agent";
 import type { Component } from "@earendil-works/pi-tui";
 import type { Top } from "../host/top.ts";
+import type { ChosenLimit } from "./dialogs.ts";
 import type { Ui } from "./ui.ts";
 
 const DRAWN = /^rlm_(query|map|jobs)$/;
@@ -57,7 +58,11 @@ export function registerUi(pi: ExtensionAPI, top: Top): void {
       })),
     handler: async (args) => (await load())?.command(args),
   });
-  pi.on("session_start", async (_, ctx) => {
+  pi.on("session_start", async ({ reason }, ctx) => {
+    for (const entry of reason === "startup" ? [] : ctx.sessionManager.getEntries()) {
+      const limit = entry.type === "custom" && entry.customType === "rlm-limit" && (entry.data as ChosenLimit);
+      if (limit && limit.process === performance.timeOrigin) top.live?.core.setLimit(limit.name, limit.value);
+    }
     if (ctx.hasUI && (wanted || top.live?.core.hasDelegated())) await load();
   });
   pi.on("agent_start", () => ui?.wake());

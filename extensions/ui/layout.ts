@@ -19,6 +19,8 @@ const COLOURS: Record<Tone, ThemeColor> = {
 };
 /** A line gives up its tail rather than leave its body less than this. */
 const LEAST_BODY = 8;
+/** The one lead that a wrapped line repeats. */
+const QUOTE = "▌";
 
 /** Without a theme, the text is plain. */
 export function paint(spans: Span[], theme?: Theme): string {
@@ -40,7 +42,7 @@ function share(spans: Span[], room: number): Span[] {
     if (width > most) break;
     room -= width;
   }
-  const cut = (text: string): string => (most > 0 ? `${sliceByColumn(text, 0, most - 1, true)}…` : "");
+  const cut = (text: string): string => (most > 0 ? `${sliceByColumn(text, 0, most - 1, true).trimEnd()}…` : "");
   return spans.map(([tone, text], index) => [tone, widths[index] > most ? cut(text) : text]);
 }
 
@@ -49,7 +51,7 @@ function fit({ lead = [], body = [], tail = [], wrap }: Line, width: number, the
   const room = width - indent;
   if (room < 2) return [paint(share(lead, width), theme)];
   if (wrap) {
-    const margin = /[\p{L}\p{N}]/u.test(paint(lead)) ? " ".repeat(indent) : start;
+    const margin = start.includes(QUOTE) ? start : " ".repeat(indent);
     return wrapTextWithAnsi(paint(body, theme), room).map((text, index) => (index ? margin : start) + text);
   }
   const end = room - widthOf(tail) < Math.min(LEAST_BODY, widthOf(body)) ? [] : tail;

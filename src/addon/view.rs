@@ -99,7 +99,10 @@ impl Core {
         let key = view::limit_key(&name).map_err(thrown)?;
         self.supervisor.set(key, &value).map_err(|invalid| thrown(Fault::new(invalid.to_string())))?;
         let now = self.supervisor.limits().into_iter().find(|setting| setting.key == key);
-        Ok(format!("{key} is {} for the rest of this session.", now.map_or(value, |setting| setting.value)))
+        Ok(format!(
+            "{key} is {} in this session, until Pi exits.",
+            now.map_or(value, |setting| setting.value)
+        ))
     }
 
     /// A new browser, which lists only what memory holds until it is loaded.

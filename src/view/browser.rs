@@ -117,7 +117,9 @@ impl Browser {
             (Some(Move::Filter), _) => self.filter = (self.filter + 1) % FILTERS.len(),
             (Some(Move::Unfold), Some(entry)) => drop(self.folded.remove(&entry.id)),
             (Some(Move::Fold), Some(entry)) => {
-                if forest.children(Some(&entry.id)).is_empty() || !self.folded.insert(entry.id.clone()) {
+                let folds =
+                    !forest.children(Some(&entry.id)).is_empty() && self.folded.insert(entry.id.clone());
+                if !folds {
                     self.selected = Some(forest.parent(entry).unwrap_or(entry).id.clone());
                 }
             }

@@ -43,7 +43,7 @@ impl CallView {
         if let Some(change) = &root.change {
             let (tone, state) = match change.applied {
                 true => (Tone::Success, "applied"),
-                false => (Tone::Warning, "kept apart; /rlm applies it"),
+                false => (Tone::Warning, "left for review in /rlm"),
             };
             let files = plural(change.files.len(), "file");
             diff.push(Line::cut(tone, format!("Change {} to {files}, {state}", change.id)));
@@ -107,7 +107,7 @@ pub fn answer(text: &str, beneath_tree: bool) -> Vec<Line> {
         return diff::lines(text, usize::MAX).collect();
     }
     let is_receipt = |line: &str| {
-        let id = line.strip_prefix(['[']).and_then(|line| line.strip_prefix(['c', 'm']));
+        let id = line.strip_prefix('[').and_then(|line| line.strip_prefix(['c', 'm']));
         id.is_some_and(|id| id.starts_with(|first: char| first.is_ascii_digit()))
             && line.ends_with(']')
             && line.contains(" · ")

@@ -15,9 +15,13 @@ pub struct Setting {
 }
 
 pub fn limits(settings: &Settings) -> Vec<Setting> {
+    let show = |limit: Limit, cap| match limit {
+        Limit::Budget => limit.show(cap),
+        _ => indicatif::HumanCount(cap).to_string(),
+    };
     let counted = |limit: Limit| match (limit.chosen(settings), limit.default_cap()) {
-        (Some(Some(cap)), _) => limit.show(cap),
-        (None, Some(cap)) => format!("{} a prompt (default)", limit.show(cap)),
+        (Some(Some(cap)), _) => show(limit, cap),
+        (None, Some(cap)) => format!("{} for each prompt (default)", show(limit, cap)),
         _ => "off".to_owned(),
     };
     let timeout =

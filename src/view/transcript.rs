@@ -32,7 +32,8 @@ pub fn transcript(session: &str, whole: bool) -> Vec<Line> {
             Some("toolResult") => {
                 let tone = if message["isError"] == true { Tone::Error } else { Tone::Output };
                 let result = brief(prose(tone, &text_of(message)), RESULT_LINES);
-                lines.extend(result.into_iter().map(|line| line.after(Tone::Dim, "  ")));
+                let leads = std::iter::once("→ ").chain(std::iter::repeat("  "));
+                lines.extend(result.into_iter().zip(leads).map(|(line, lead)| line.after(Tone::Dim, lead)));
             }
             _ => {}
         }

@@ -1,4 +1,7 @@
-/** Pi's own terminal interface in a real terminal: tmux, with a server of its own in the world's directory. */
+/**
+ * Pi's own terminal interface in a real terminal: tmux, with a server of its own in the world's directory.
+ * With SHOW_SCREENS=1, every screen that a test waited for is printed.
+ */
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
@@ -20,6 +23,9 @@ export class Terminal {
     world.write({ "../tmux.conf": "set -s escape-time 0\nset -s extended-keys on\nset -g status off\n" });
     const size = ["-x", "80", "-y", String(rows)];
     this.tmux("-f", join(world.dir, "tmux.conf"), "new-session", "-d", "-c", world.project, ...size, ...command);
+    // The socket lies in the world's directory, so the terminal has to close first.
+    const close = world.close.bind(world);
+    world.close = () => this.close().then(close);
   }
 
   tmux(...args: string[]): string {
@@ -78,6 +84,7 @@ export class Terminal {
       return matches(screen);
     };
     await until(look, what).catch((error) => Promise.reject(new Error(`${error.message}, and saw:\n${screen}`)));
+    if (process.env.SHOW_SCREENS) console.log(screen);
     return screen;
   }
 }
@@ -86,11 +93,9 @@ function has(screen: string, wanted: string | RegExp): boolean {
   return typeof wanted === "string" ? screen.includes(wanted) : wanted.test(screen);
 }
 
-/** Starts Pi at 80 columns and waits for its editor. Closing the world closes the terminal first. */
+/** Starts Pi at 80 columns and waits for its editor. */
 export async function terminal(world: World, args: string[] = [], rows = 40): Promise<Terminal> {
   const made = new Terminal(world, [PI, ...world.loads, ...args], rows);
-  const close = world.close.bind(world);
-  world.close = () => made.close().then(close);
   await made.shows("[Extensions]");
   return made;
 }
