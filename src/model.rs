@@ -76,9 +76,14 @@ impl Model {
         if self.context_window == 0 { 128_000 } else { self.context_window }
     }
 
+    /// The input tokens that leave room for an answer.
+    pub fn input_room(&self) -> u64 {
+        self.window().saturating_sub(WINDOW_MARGIN + self.max_tokens.min(WINDOW_MARGIN / 4))
+    }
+
     /// Whether a message of this size leaves so little of the window that Pi cuts the answer short.
     pub fn is_crowded_by(&self, bytes: usize) -> bool {
-        bytes as u64 / 4 + WINDOW_MARGIN + self.max_tokens.min(WINDOW_MARGIN / 4) > self.window()
+        bytes as u64 * 2 / 7 > self.input_room()
     }
 
     /// The usual price of `tokens` uncached input tokens.
@@ -182,7 +187,7 @@ impl Quote {
 
 /// Tokens and their cost, in Pi's own shape.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Usage {
     pub input: u64,
@@ -194,7 +199,7 @@ pub struct Usage {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Cost {
     pub input: Usd,

@@ -39,6 +39,8 @@ function own(settings: object): unknown {
 
 export class Top {
   live?: Live;
+  /** What the addon's callback sees. The addon keeps that callback, so this is emptied at the end. */
+  private current: { live?: Live } = {};
   private readonly pi: Pi.ExtensionAPI;
   private readonly addon: Addon;
 
@@ -100,9 +102,11 @@ export class Top {
       binary: addon.binary,
       settings: { env: { ...process.env }, merged, global },
     };
-    const core = new addon.Core(session, ([id, command]) => this.run(live, id, command));
+    const current: { live?: Live } = {};
+    const core = new addon.Core(session, this.runner(current));
     const live: Live = { pi, addon, ctx, core, needs: core.needs(), runtime: new PrivateRuntime(ctx.modelRegistry) };
-    this.live = live;
+    current.live = live;
+    [this.live, this.current] = [live, current];
     live.runtime.intercept((model, context, options) => this.stream(live, model, context, options));
     if (!live.needs.recursion) pi.setActiveTools(pi.getActiveTools().filter((name) => !/^rlm_(query|map)$/.test(name)));
     if (live.needs.task_tool) this.register(JSON.parse(live.needs.task_tool));
@@ -136,6 +140,10 @@ export class Top {
     return reason ? { block: true, reason } : undefined;
   }
 
+  private runner(current: { live?: Live }): (numbered: [number, Command]) => void {
+    return ([id, command]) => current.live && void this.run(current.live, id, command);
+  }
+
   private async run(live: Live, id: number, command: Command): Promise<void> {
     try {
       if (command.do !== "notify") return live.core.reply(id, await (await this.host(live)).run(command));
@@ -148,10 +156,11 @@ export class Top {
   }
 
   private async stop(): Promise<void> {
-    const { live } = this;
+    const { live, current } = this;
     this.live = undefined;
     await live?.core.shutdown();
     live?.host?.reportUsage();
     live?.runtime.release();
+    current.live = undefined;
   }
 }

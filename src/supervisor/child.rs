@@ -70,8 +70,11 @@ impl Call {
         let unapplied = earlier.and_then(|record| record.change.clone()).filter(|change| !change.applied);
         let place = Place::new(plan.loadout.isolated, unapplied.as_ref().map(|change| change.id.clone()));
         self.count_child(&scope, plan.loadout.access != Access::None).await?;
-        let id = earlier.map_or_else(|| supervisor.next_id('c'), |record| record.id.clone());
         let depth = self.agent.depth + 1;
+        let (id, transcript) = match earlier {
+            Some(record) => (record.id.clone(), record.transcript.clone()),
+            None => supervisor.name_child(depth),
+        };
         let record = Record {
             id: id.clone(),
             parent: parent.child_id(),
@@ -82,9 +85,7 @@ impl Call {
             background: plan.background,
             started: now_ms(),
             spend: earlier.map(|record| record.spend).unwrap_or_default(),
-            transcript: earlier
-                .and_then(|record| record.transcript.clone())
-                .or_else(|| supervisor.transcript(&id, depth)),
+            transcript,
             change: unapplied,
             ..Record::default()
         };
@@ -121,10 +122,21 @@ impl Call {
 }
 
 impl Supervisor {
+    /// A session whose count was lost must not hand a new child an old one's conversation.
+    fn name_child(&self, depth: u32) -> (ChildId, Option<PathBuf>) {
+        loop {
+            let id = self.next_id('c');
+            let transcript = self.transcript(&id, depth);
+            if !transcript.as_ref().is_some_and(|path| path.exists()) {
+                return (id, transcript);
+            }
+        }
+    }
+
     /// Where words are not kept, the transcript lies in the scratch directory and goes with it.
     fn transcript(&self, id: &ChildId, depth: u32) -> Option<PathBuf> {
-        let dir = if self.keeps_words() { &self.session.session_dir } else { self.scratch.open().ok()? }
-            .join("rlm");
+        let dir =
+            if self.keeps_words { &self.session.session_dir } else { self.scratch.open().ok()? }.join("rlm");
         crate::home::create_private_dir(&dir).ok()?;
         Some(dir.join(format!("{}_d{depth}_{id}.jsonl", self.run)))
     }

@@ -176,6 +176,8 @@ impl Supervisor {
             return None;
         }
         let reduced = blocking(move || {
+            // The full output may go there, and only an open directory is cleared away.
+            self.scratch.open()?;
             let (text, exit_code, full_output) =
                 (&output.text, output.exit_code, output.full_output.as_deref());
             Ok::<_, Fault>(match &output.command {

@@ -135,7 +135,7 @@ impl Supervisor {
             return Ok(workspace.clone());
         }
         node.scope.ended().map_or(Ok(()), Err)?;
-        let description = if self.keeps_words() { node.record.lock().task.clone() } else { String::new() };
+        let description = if self.keeps_words { node.record.lock().task.clone() } else { String::new() };
         let owner = Owner { run: self.run.clone(), child: node.id.clone(), description };
         let made = async {
             let snapshot = self.snapshot_of(node).await?;

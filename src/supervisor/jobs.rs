@@ -1,21 +1,18 @@
-//! `rlm_jobs`: an agent's control over its own descendants and their changes. The user's browser
+//! `rlm_jobs`: an agent's control over its own descendants. The user's browser
 //! goes through the same actions, as the top agent.
-
-use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::json;
 
 use super::call::Call;
-use super::outcome::{MOST_SHARE, describe_change, share_of};
+use super::outcome::{describe_change, share_of};
 use super::tree::Job;
-use super::{Node, Supervisor};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
 use crate::ids::ChildId;
 use crate::ledger::Limit;
 use crate::model::Billing;
-use crate::record::{Access, ChangeRef, Record, Status};
+use crate::record::{ChangeRef, Record, Status};
 use crate::text::plural;
 use crate::workspace::Change;
 
@@ -197,132 +194,5 @@ impl Call {
             }
             _ => Err(Fault::new(format!("{id} has ended")).with_fix("Continue it with rlm_query's resume.")),
         }
-    }
-
-    /// The changes that `id` stands for: a child's, those of a map's pieces, or one by its own id.
-    async fn changes(&self, id: &ChildId) -> Result<Vec<Change>, Fault> {
-        let supervisor = &self.supervisor;
-        let names = match supervisor.job(id).await?.is_some() {
-            false => vec![id.to_string()],
-            true => match self.own_job(id).await? {
-                Job::Live(_) => {
-                    return Err(
-                        Fault::new(format!("{id} is still running")).with_fix("Wait for it, or cancel it.")
-                    );
-                }
-                Job::Finished(finished) => {
-                    finished.outcome.record.changes().map(ToString::to_string).collect()
-                }
-            },
-        };
-        let several = names.len() > 1;
-        let find = move |pool: &crate::workspace::Pool| {
-            // Some of a map's changes may have been discarded one by one.
-            names.iter().map(|name| pool.change(name)).filter(|found| found.is_ok() || !several).collect()
-        };
-        let changes: Vec<Change> = supervisor.with_pool(find).await?;
-        for change in changes.iter().filter(|_| !self.agent.is_top()) {
-            if change.run != supervisor.run || !supervisor.descends(&change.child, &self.agent.id).await? {
-                return Err(Fault::new(format!(
-                    "The change {} was not made by one of this agent's children",
-                    change.id
-                )));
-            }
-        }
-        if changes.is_empty() { Err(Fault::new(format!("{id} has no change"))) } else { Ok(changes) }
-    }
-
-    async fn diff(&self, id: &ChildId) -> Result<ToolOutput, Fault> {
-        let changes = self.changes(id).await?;
-        let listed: Vec<_> = changes.iter().map(ChangeRef::from).collect();
-        let diff: String = self
-            .supervisor
-            .with_pool(move |pool| changes.iter().map(|change| pool.diff(&change.id)).collect())
-            .await?;
-        Ok(ToolOutput::new(
-            self.supervisor.fit(&diff, 2 * MOST_SHARE, "patch.diff"),
-            json!({ "diff": diff, "changes": listed }),
-        ))
-    }
-
-    /// Each change of a map stands alone: one that conflicts does not keep the others out.
-    async fn apply(&self, id: &ChildId) -> Result<ToolOutput, Fault> {
-        self.may_write()?;
-        let mut changes = self.changes(id).await?;
-        if changes.len() > 1 {
-            changes.retain(|change| !change.applied);
-        }
-        let into = self.supervisor.files_of(&self.agent).await?;
-        let (mut applied, mut refused) = (Vec::new(), Vec::new());
-        for change in changes {
-            let (id, into) = (change.id.clone(), into.clone());
-            match self.supervisor.with_pool(move |pool| pool.apply(&id, into.as_deref())).await {
-                Ok(change) => applied.push(self.supervisor.note_change(&change, true)),
-                Err(fault) => refused.push(fault.to_string()),
-            }
-        }
-        let lines: Vec<_> = refused.iter().cloned().chain(applied.iter().map(describe_change)).collect();
-        let text = if lines.is_empty() {
-            format!("All changes of {id} were applied before.")
-        } else {
-            lines.join("\n")
-        };
-        let text = self.supervisor.fit(&text, MOST_SHARE, "applied.txt");
-        Ok(ToolOutput { text, structured: json!({ "changes": applied }), is_error: !refused.is_empty() })
-    }
-
-    fn may_write(&self) -> Result<(), Fault> {
-        let writes = self.agent.loadout.access == Access::Write
-            && ["bash", "edit", "write"].iter().any(|tool| self.can_call(tool));
-        if writes {
-            Ok(())
-        } else {
-            Err(Fault::new("This agent cannot write, so it cannot apply or discard a change"))
-        }
-    }
-
-    async fn discard(&self, id: &ChildId) -> Result<ToolOutput, Fault> {
-        self.may_write()?;
-        let changes = self.changes(id).await?;
-        let gone: Vec<Change> = self
-            .supervisor
-            .with_pool(move |pool| changes.iter().map(|change| pool.discard(&change.id)).collect())
-            .await?;
-        let gone: Vec<_> = gone.iter().map(|change| self.supervisor.note_change(change, false)).collect();
-        Ok(ToolOutput::new(
-            format!("Discarded {}.", plural(gone.len(), "change")),
-            json!({ "changes": gone }),
-        ))
-    }
-
-    /// `apply: true`. It is a call of `rlm_jobs`, so that the gates see it as they see that.
-    pub async fn apply_own(&self, child: &Node) -> Result<(), Fault> {
-        let Some(id) = child.record.lock().change.as_ref().map(|change| change.id.to_string()) else {
-            return Ok(());
-        };
-        let output = match self.can_call("rlm_jobs") {
-            true => self.through_gates("rlm_jobs", json!({ "action": "apply", "id": id }), false).await?,
-            false => self.apply(&id.into()).await?,
-        };
-        if output.is_error {
-            Err(Fault::new(format!("The change is kept, but was not applied. {}", output.text)))
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Supervisor {
-    /// Brings the record of the child that made `change` up to date.
-    fn note_change(self: &Arc<Self>, change: &Change, kept: bool) -> ChangeRef {
-        let current = ChangeRef::from(change);
-        if change.run == self.run {
-            self.amend(&change.child, |record| {
-                if record.change.as_ref().is_some_and(|own| own.id == change.id) {
-                    record.change = kept.then(|| current.clone());
-                }
-            });
-        }
-        current
     }
 }

@@ -7,6 +7,7 @@
 mod brief;
 mod browse;
 mod call;
+mod changes;
 mod child;
 mod commands;
 mod context;
@@ -67,6 +68,8 @@ pub struct Supervisor {
     launch: Launch,
     home: Home,
     scratch: Scratch,
+    /// Whether prompts, answers and transcripts outlast the run.
+    keeps_words: bool,
     copies: context::Copies,
     settings: RwLock<Arc<Settings>>,
     /// Why nothing may be delegated: the settings are bad.
@@ -111,15 +114,9 @@ impl Supervisor {
         journal.record(event, *totals);
     }
 
-    /// Whether prompts, answers and transcripts outlast the run.
-    fn keeps_words(&self) -> bool {
-        (self.session.session_file.is_some() || self.launch.serve) && self.settings().shared_sessions
-    }
-
     /// A new path for a text that a result points to.
     fn output_path(&self, name: &str) -> std::io::Result<PathBuf> {
-        let dir =
-            if self.keeps_words() { self.home.dir("outputs")? } else { self.scratch.open()?.to_owned() };
+        let dir = if self.keeps_words { self.home.dir("outputs")? } else { self.scratch.open()?.to_owned() };
         Ok(dir.join(format!("{}-{}-{name}", self.run, crate::ids::random_hex(3))))
     }
 }

@@ -9,7 +9,7 @@ use super::Supervisor;
 use crate::fault::{Explain, Fault};
 use crate::host::{Reply, Stop, ToolOutput};
 use crate::ledger::{Limit, Refusal, Spend};
-use crate::model::Billing;
+use crate::model::{Billing, WINDOW_MARGIN};
 use crate::money::Usd;
 use crate::record::{ChangeRef, Record, Status};
 use crate::text::plural;
@@ -51,8 +51,10 @@ impl Failure {
         let fault = match reply.stop {
             Stop::Done => return None,
             Stop::Refused => return Some(Self { status: Status::Budget, fault: Fault::new(error) }),
-            Stop::Length => Fault::new("The answer was cut off by the model's output limit")
-                .with_fix("Ask for a shorter answer, or split the task."),
+            Stop::Length => Fault::new(format!(
+                "The answer was cut off by the model's output limit or by its window, of which Pi keeps {WINDOW_MARGIN} tokens free"
+            ))
+            .with_fix("Ask for a shorter answer, pass less, or split the task."),
             Stop::Overflow => Fault::new(format!("The input does not fit the model's window: {error}"))
                 .with_fix("Pass less, or use rlm_map."),
             Stop::Transient | Stop::Error | Stop::Aborted => {

@@ -122,11 +122,16 @@ impl Supervisor {
         let pot = launch.pot.clone().map(|name| Pot::new(home.clone(), name, run.clone()));
         let options =
             PoolOptions { max_idle: settings.max_workspaces, setup: settings.workspace_setup.clone() };
-        let repo = Repo::discover(&session.cwd).filter(|_| settings.workspaces);
+        let repo =
+            Repo::discover(&session.cwd).filter(|repo| settings.workspaces && repo.covers(&session.cwd));
+        let scratch = Scratch::new(&home);
+        let keeps_words = (session.session_file.is_some() || launch.serve) && settings.shared_sessions;
+        let reducer = Reducer::new(if keeps_words { home.clone() } else { Home::new(scratch.path()) });
         let supervisor = Arc::new(Self {
             host,
             run,
-            scratch: Scratch::new(&home),
+            scratch,
+            keeps_words,
             copies: Default::default(),
             broken,
             rules,
@@ -141,7 +146,7 @@ impl Supervisor {
             pool: repo.map(|repo| Pool::new(home.clone(), repo, options)),
             workspace_slots: Arc::new(Semaphore::new(settings.max_workspaces)),
             commands: Default::default(),
-            reducer: Reducer::new(home.clone()),
+            reducer,
             upkeep: Mutex::new(None),
             settings: RwLock::new(Arc::new(settings)),
             session,
@@ -199,7 +204,7 @@ impl Supervisor {
             }
         };
         let outlets = Outlets {
-            temporary: (!self.keeps_words()).then(|| self.store_path()),
+            temporary: (!self.keeps_words).then(|| self.store_path()),
             trace_file: self.settings().trace_file.as_deref().map(home::expand_tilde),
             report: Box::new(report),
             home: self.home.clone(),
@@ -209,7 +214,7 @@ impl Supervisor {
 
     /// The store that holds this run's prompts and answers.
     pub(super) fn store_path(&self) -> PathBuf {
-        if self.keeps_words() {
+        if self.keeps_words {
             return Store::path(&self.home);
         }
         self.scratch.open().unwrap_or(self.scratch.path()).join("store.sqlite")
@@ -270,6 +275,7 @@ impl Supervisor {
             journal.close().await;
         }
         self.scratch.remove();
+        *self.tree.lock() = Default::default();
     }
 }
 

@@ -151,3 +151,10 @@ test("a resumed child goes on from its unapplied change, and a gate can stop app
   const [, applied] = (await w.pi("Start")).results;
   assert.deepEqual([applied.structured.change.applied, w.sh("ls")], [true, "a.txt\nb.txt\n"]);
 });
+
+test("when the store is lost, a new child does not get an old one's conversation", async (t) => {
+  const w = await world(t, story({ Start: ask({ prompt: "Count" }), Count: ({ messages }) => `${messages.length}` }));
+  await w.pi("Start");
+  w.sh("rm -r ../agent/recursive");
+  assert.match((await w.pi("Start", {}, ["--continue"])).answer, /^1\n\n\[c2 ok/);
+});

@@ -10,6 +10,7 @@ use super::pipeline::{Kept, Prepared};
 use super::unit::{Task, Unit};
 use crate::fault::Fault;
 use crate::ledger::{Ledger, PerLimit, Refusal};
+use crate::model::WINDOW_MARGIN;
 use crate::record::Access;
 use crate::schema::Schema;
 use crate::split::{self, Item, Options, Pieces, Source};
@@ -67,7 +68,16 @@ impl Call {
         }
         let schema = map.schema.as_ref().map(Schema::new).transpose()?.map(Arc::new);
         let model = self.model(map.model.clone(), None).await?;
-        let max_bytes = ((model.window() / 2).min(CHUNK_TOKENS) * DENSE_BYTES_PER_TOKEN) as usize;
+        let tokens = (model.window() / 2).min(model.input_room()).min(CHUNK_TOKENS);
+        if tokens == 0 {
+            let cause = format!(
+                "The window of {} is too small: Pi keeps {WINDOW_MARGIN} of its {} tokens free",
+                model.name(),
+                model.window()
+            );
+            return Err(Fault::new(cause).with_fix("Choose another model, or give this one a larger window."));
+        }
+        let max_bytes = (tokens * DENSE_BYTES_PER_TOKEN) as usize;
         // Chunks by `lines` may be larger than the default, but not than any window could take.
         let by_lines = map.lines.map(|_| (model.window() * DENSE_BYTES_PER_TOKEN) as usize);
         let options = Options {
