@@ -17,6 +17,9 @@ use crate::store::Store;
 const OLD_PI_PACKAGE: &str = "@mariozechner/pi-coding-agent";
 const LEAST_PI: [u32; 2] = [1, 11];
 const LEAST_NODE: [u32; 2] = [22, 19];
+const LEAST_GIT: [u32; 2] = [2, 38];
+const LEAST_GIT_FOR_JJ: [u32; 2] = [2, 40];
+const LEAST_JJ: [u32; 2] = [0, 37];
 const ADDON: &str = "recursive.node";
 
 pub struct Installation {
@@ -187,16 +190,25 @@ fn settings(installation: &Installation) -> Finding {
     }
 }
 
+/// The version of a program on PATH.
+fn on_path(name: &str, least: [u32; 2]) -> Finding {
+    let path = which::which(name).map_err(|_| Fault::new(format!("There is no {name} on PATH")));
+    let fix = format!("Install {name} {}.{} or later, which children's workspaces need.", least[0], least[1]);
+    path.and_then(|path| version(Command::new(&path), &path, least)).map_err(|fault| fault.with_fix(fix))
+}
+
+fn in_jj_repository() -> bool {
+    std::env::current_dir().is_ok_and(|cwd| cwd.ancestors().any(|dir| dir.join(".jj").is_dir()))
+}
+
 fn git(_: &Installation) -> Finding {
-    output(Command::new("git").arg("--version"))
-        .map_err(|fault| fault.with_fix("Install git: children cannot have workspaces without it."))
+    on_path("git", if in_jj_repository() { LEAST_GIT_FOR_JJ } else { LEAST_GIT })
 }
 
 fn jj(_: &Installation) -> Finding {
-    let in_repository = std::env::current_dir()?.ancestors().any(|dir| dir.join(".jj").is_dir());
-    match output(Command::new("jj").arg("--version")) {
-        Err(_) if !in_repository => Ok("none; only a jj repository needs it".to_owned()),
-        found => found.map_err(|fault| fault.with_fix("Install jj: this is a jj repository.")),
+    match on_path("jj", LEAST_JJ) {
+        Err(_) if !in_jj_repository() => Ok("not needed outside a jj repository".to_owned()),
+        found => found,
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::{note, print};
-use super::recorded::{Recorded, ask};
+use super::recorded::Recorded;
 use crate::fault::Fault;
 use crate::money::Usd;
 use crate::socket::{Endpoint, Request, Response};
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    let totals = match Endpoint::from_env().map(|agent| ask(&agent, &Request::Cost)).transpose()? {
+    let totals = match Endpoint::from_env().map(|agent| agent.ask(&Request::Cost)).transpose()? {
         Some(Response::Cost(totals)) => totals,
         _ => Recorded::open()?.current()?.map(|run| run.totals).unwrap_or_default(),
     };

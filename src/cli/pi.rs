@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use super::os;
 use crate::fault::Fault;
 use crate::launcher::Pi;
-use crate::socket::Endpoint;
 use crate::supervisor::Launch;
 
 /// Pi knows these only as its first argument, and they start no agent.
@@ -14,14 +13,8 @@ const PI_COMMANDS: [&str; 8] = ["install", "remove", "uninstall", "update", "lis
 
 pub fn run(arguments: &[OsString]) -> Result<ExitCode, Fault> {
     let pi = Pi::locate()?;
-    let in_child =
-        Endpoint::from_env().is_some() && std::env::var("RLM_DEPTH").is_ok_and(|depth| depth != "0");
     let mut command = match arguments.first().and_then(|first| first.to_str()) {
         Some(first) if PI_COMMANDS.contains(&first) => pi.bare(),
-        _ if in_child => {
-            return Err(Fault::new("Refused: a Pi that a child starts would be outside the child's limits")
-                .with_fix("Use rlm_query."));
-        }
         _ => pi.command(&Launch { launcher: true, ..Launch::default() }),
     };
     os::hand_over(command.args(arguments)).map_err(|error| pi.unstartable(&error))

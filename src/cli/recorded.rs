@@ -18,22 +18,10 @@ pub struct Recorded {
     pub agent: Option<ChildId>,
 }
 
-/// Asks the agent's supervisor something that it answers at once.
-pub fn ask(agent: &Endpoint, request: &Request) -> Result<Response, Fault> {
-    let response = super::delegate::runtime()?.block_on(async {
-        let (_open, mut responses) = agent.send(request).await?;
-        responses.next().await
-    })?;
-    match response {
-        Response::Done(refusal) => Err(Fault::new(refusal.text)),
-        response => Ok(response),
-    }
-}
-
 impl Recorded {
     pub fn open() -> Result<Self, Fault> {
         let (store, cwd, own, agent) =
-            match Endpoint::from_env().map(|agent| ask(&agent, &Request::Locate)).transpose()? {
+            match Endpoint::from_env().map(|agent| agent.ask(&Request::Locate)).transpose()? {
                 Some(Response::Located(at)) => (at.store, at.cwd, Some(at.run), Some(at.agent)),
                 _ => {
                     let named =

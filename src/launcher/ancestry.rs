@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use interprocess::local_socket::Stream;
-use interprocess::local_socket::traits::Stream as _;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use crate::fault::Fault;
+use crate::socket::client::Error;
+use crate::socket::{Endpoint, Request, Response};
 use crate::{scratch, socket};
 
 pub struct Ancestor {
@@ -38,8 +38,12 @@ impl Ancestor {
 
     /// Whether it is a Pi that serves shell commands, or a shell of one that is still running.
     fn belongs_to_agent(&self) -> bool {
-        let temp_dirs = [self.variable("TMPDIR").unwrap_or("/tmp").into(), std::env::temp_dir()];
-        let answers = |address| socket::name(address).and_then(Stream::connect).is_ok();
+        let own = self.variable("TMPDIR").unwrap_or_default();
+        let temp_dirs = [own.into(), "/tmp".into(), std::env::temp_dir()];
+        let answers = |address: &str| {
+            let stranger = Endpoint { address: address.to_owned(), token: String::new() };
+            matches!(stranger.ask(&Request::Cost), Err(Error::Refused(_)))
+        };
         temp_dirs.iter().any(|dir: &PathBuf| scratch::has_socket(self.pid, dir))
             || self.variable(socket::ADDRESS).is_some_and(answers)
     }
@@ -61,5 +65,17 @@ pub fn refuse_beneath_agent() -> Result<(), Fault> {
             )))
         }
         None => Ok(()),
+    }
+}
+
+/// The user's own top agent may start another Pi, and so may a shell whose Pi has ended.
+pub fn refuse_in_bounded_agent() -> Result<(), Fault> {
+    match Endpoint::from_env().map(|agent| agent.ask(&Request::Locate)) {
+        Some(Ok(Response::Located(agent))) if agent.bounded => {
+            Err(Fault::new("Refused: a new Pi would be outside this agent's limits")
+                .with_fix("Use rlm_query."))
+        }
+        Some(Err(refused @ Error::Refused(_))) => Err(refused.into()),
+        _ => Ok(()),
     }
 }

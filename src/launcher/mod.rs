@@ -60,11 +60,13 @@ pub fn node(package: &Path) -> Option<PathBuf> {
 }
 
 impl Pi {
-    /// `YPI_PI_BIN`, else the bundled Pi, else the one on PATH.
+    /// The Pi for a command to start. None is given to an agent whose limits it would escape.
     pub fn locate() -> Result<Self, Fault> {
+        ancestry::refuse_in_bounded_agent()?;
         Self::locate_for(package_dir()?)
     }
 
+    /// `YPI_PI_BIN`, else the bundled Pi, else the one on PATH.
     pub fn locate_for(package: PathBuf) -> Result<Self, Fault> {
         if let Some(named) = path_in("YPI_PI_BIN") {
             let program = which::which(&named).map_err(|_| {

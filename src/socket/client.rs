@@ -1,9 +1,10 @@
 //! The command's side of the socket. Dropping both halves of a connection cancels the work.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::time::Duration;
 
 use interprocess::local_socket::tokio::Stream;
+use interprocess::local_socket::traits::Stream as _;
 use interprocess::local_socket::traits::tokio::Stream as _;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines, ReadHalf, WriteHalf};
 
@@ -14,6 +15,8 @@ use crate::fault::Explain;
 pub enum Error {
     #[error("Cannot reach the agent's Pi at {0}")]
     Unreachable(String, #[source] io::Error),
+    #[error("{0}")]
+    Refused(String),
     #[error("Pi ended before it answered")]
     Ended,
     #[error("Pi's answer is not understood")]
@@ -25,7 +28,7 @@ impl Explain for Error {
         match self {
             Self::Unreachable(..) => Some(format!("If that Pi has ended, unset {ADDRESS}.")),
             Self::Garbled(_) => Some("Use the commands of the version that Pi has loaded.".to_owned()),
-            Self::Ended => None,
+            Self::Refused(_) | Self::Ended => None,
         }
     }
 }
@@ -37,11 +40,30 @@ impl Endpoint {
         Some(Self { address, token: std::env::var(TOKEN).unwrap_or_default() })
     }
 
+    fn opening(&self, request: &Request) -> Result<String, Error> {
+        Ok(format!("{}\n{}\n", self.token, serde_json::to_string(request)?))
+    }
+
+    fn unreachable(&self, error: io::Error) -> Error {
+        Error::Unreachable(self.address.clone(), error)
+    }
+
+    /// Asks something that the supervisor answers at once, and blocks until it has.
+    pub fn ask(&self, request: &Request) -> Result<Response, Error> {
+        let stream = super::name(&self.address).and_then(interprocess::local_socket::Stream::connect);
+        let mut stream = stream.map_err(|error| self.unreachable(error))?;
+        stream.write_all(self.opening(request)?.as_bytes()).ok();
+        match response(io::BufReader::new(stream).lines().next().transpose())? {
+            Response::Done(refusal) => Err(Error::Refused(refusal.text)),
+            response => Ok(response),
+        }
+    }
+
     pub async fn send(&self, request: &Request) -> Result<(Sender, Receiver), Error> {
-        let stream = self.connect().await.map_err(|error| Error::Unreachable(self.address.clone(), error))?;
+        let stream = self.connect().await.map_err(|error| self.unreachable(error))?;
         let (responses, sender) = tokio::io::split(stream);
         let mut sender = Sender(sender);
-        sender.write(format!("{}\n{}\n", self.token, serde_json::to_string(request)?).as_bytes()).await;
+        sender.write(self.opening(request)?.as_bytes()).await;
         Ok((sender, Receiver(BufReader::new(responses).lines())))
     }
 
@@ -56,6 +78,10 @@ impl Endpoint {
             }
         }
     }
+}
+
+fn response(line: io::Result<Option<String>>) -> Result<Response, Error> {
+    Ok(serde_json::from_str(&line.ok().flatten().ok_or(Error::Ended)?)?)
 }
 
 pub struct Sender(WriteHalf<Stream>);
@@ -89,6 +115,6 @@ pub struct Receiver(Lines<BufReader<ReadHalf<Stream>>>);
 impl Receiver {
     /// Loses nothing if it is dropped before it is ready.
     pub async fn next(&mut self) -> Result<Response, Error> {
-        Ok(serde_json::from_str(&self.0.next_line().await.ok().flatten().ok_or(Error::Ended)?)?)
+        response(self.0.next_line().await)
     }
 }

@@ -71,6 +71,8 @@ pub struct Whereabouts {
     /// The directory in which the run started.
     pub cwd: PathBuf,
     pub store: PathBuf,
+    /// Whether the limits cover the agent's own work: it is a child, or the top of a bounded run.
+    pub bounded: bool,
 }
 
 /// Where a supervisor listens, and the secret that names one of its agents.

@@ -39,6 +39,7 @@ fn details(branch: &Branch, room: usize) -> String {
     // A forked or resumed child's transcript starts with an earlier conversation.
     said.retain(|entry| entry.at >= record.started);
     let prompt = said.iter().find(|entry| entry.speaker == "user").map_or(&record.task, |entry| &entry.text);
+    let prompt = prompt.rsplit_once("\n\n<rlm>").map_or(prompt.as_str(), |(task, _limits)| task);
     let answer = said.iter().rfind(|entry| entry.speaker == "assistant").map_or("", |entry| &entry.text);
     let mut facts = vec![record.model.clone(), format!("tools: {:?}", record.access).to_lowercase()];
     facts.extend(

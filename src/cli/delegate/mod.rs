@@ -47,10 +47,6 @@ pub trait Delegation {
     fn present(&self, result: &ToolOutput) -> Result<Box<dyn Read>, Fault>;
 }
 
-pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
 /// `text` with one line end, for standard output.
 pub fn line(text: impl ToString) -> Box<dyn Read> {
     let mut text = text.to_string();
@@ -62,7 +58,7 @@ pub fn line(text: impl ToString) -> Box<dyn Read> {
 
 pub fn run(command: &impl Delegation) -> Result<ExitCode, Fault> {
     command.flags().refuse_unknown_option()?;
-    let runtime = runtime()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match (command.flags().detaches(), Job::from_env()) {
             (false, _) => delegate(command, Endpoint::from_env(), None).await,

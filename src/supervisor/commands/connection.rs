@@ -123,7 +123,8 @@ impl Supervisor {
             journal.flush().await;
         }
         let (run, cwd) = (self.run.clone(), self.session.cwd.clone());
-        Whereabouts { run, agent: agent.id.clone(), cwd, store: self.store_path() }
+        let bounded = !agent.is_top() || self.launch.run.is_some();
+        Whereabouts { run, agent: agent.id.clone(), cwd, store: self.store_path(), bounded }
     }
 
     /// Makes the command's paths start from the agent's directory, as those of a tool call do.
