@@ -1,10 +1,10 @@
 //! `ypi jobs`: the changes that children made in this checkout, also after Pi has exited.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::json;
 
+use super::output::{inert, print};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::text::plural;
@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
             return each(&ids, args.json, "Discarded", |id| Ok(pool.discard(&id.into())?));
         }
     };
-    print(&output).map(|()| ExitCode::SUCCESS)
+    print(output).map(|()| ExitCode::SUCCESS)
 }
 
 /// Acts on every id, going on after a failure. JSON is one object a line.
@@ -104,8 +104,8 @@ fn each(
     let mut code = ExitCode::SUCCESS;
     for id in ids {
         match act(id) {
-            Ok(change) if json => print(format!("{}\n", json!(change)).as_bytes())?,
-            Ok(change) => print(format!("{done} {}: {}\n", change.id, names(&change.files)).as_bytes())?,
+            Ok(change) if json => print(format!("{}\n", json!(change)))?,
+            Ok(change) => print(format!("{done} {}: {}\n", change.id, names(&change.files)))?,
             Err(fault) => {
                 eprintln!("{id}: {fault}");
                 code = ExitCode::FAILURE;
@@ -128,23 +128,10 @@ fn table(changes: &[Change]) -> String {
 
 fn names(files: &[String]) -> String {
     const SHOWN: usize = 5;
-    let first = files
-        .iter()
-        .take(SHOWN)
-        .map(|name| name.replace(char::is_control, "?"))
-        .collect::<Vec<_>>()
-        .join(", ");
+    let first = files.iter().take(SHOWN).map(|name| inert(name)).collect::<Vec<_>>().join(", ");
     if files.len() > SHOWN {
         format!("{first} and {}", plural(files.len() - SHOWN, "other file"))
     } else {
         first
-    }
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(bytes: &[u8]) -> Result<(), Fault> {
-    match io::stdout().write_all(bytes) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }
