@@ -12,6 +12,20 @@ function bundledPi() {
   return manifest && join(dirname(manifest), require(manifest).bin.pi);
 }
 
+/**
+ * npm only warns about `engines`, and on an old Node Pi ends in a syntax error.
+ * @type {(range: string) => void}
+ */
+function requireNode(range) {
+  const least = range.replace(">=", "");
+  const [have, need] = [process.versions.node, least].map((version) => {
+    const [major, minor] = version.split(".").map(Number);
+    return major * 1000 + minor;
+  });
+  if (have < need)
+    throw new Error(`Pi needs Node ${least} or later, and ${process.execPath} is ${process.versions.node}.`);
+}
+
 /** @type {(error: unknown) => never} */
 function fail(error) {
   console.error(`ypi cannot start. ${error instanceof Error ? error.message : error}`);
@@ -38,10 +52,12 @@ function standIn(program, args) {
 /** @type {(...subcommand: string[]) => void} */
 module.exports = (...subcommand) => {
   try {
-    const extension = dirname(require.resolve("pi-recursive/package.json"));
+    const manifest = require.resolve("pi-recursive/package.json");
+    const extension = dirname(manifest);
     const windows = process.platform === "win32";
     const program = join(require(join(extension, "npm", "prebuilt.cjs")).directory(), windows ? "ypi.exe" : "ypi");
     const args = [...subcommand, ...process.argv.slice(2)];
+    if (!process.env.YPI_PI_BIN && args[0] !== "doctor") requireNode(require(manifest).engines.node);
     Object.assign(process.env, {
       YPI_PACKAGE_DIR: extension,
       YPI_BUNDLED_PI: bundledPi() ?? "",

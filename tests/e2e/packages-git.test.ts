@@ -51,7 +51,9 @@ function rust(w) {
 }
 
 test("pi install from a git URL", async (t) => {
-  const w = await world(t, script, { product: [] });
+  // RPC mode has no /reload of its own.
+  const extensions = ['pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });'];
+  const w = await world(t, script, { product: [], extensions });
   const source = await serveSource(t, w);
   equip(w, WITH_PI);
   w.env.npm_config_registry = source.origin;
@@ -98,13 +100,15 @@ test("pi install from a git URL", async (t) => {
     assert.ok(!w.model.asked("Greet").at(-1).tools.includes("rlm_query"));
   });
 
-  await t.test("with a UI, the build runs in the background", async () => {
+  await t.test("with a UI, the build runs in the background and a reload takes it up", async () => {
     await update('fn main() { println!("updated"); }');
-    const running = w.start("pi", ["--mode", "rpc"], { ...withRust, PI_OFFLINE: "1" });
+    const running = w.start("pi", [...w.loads, "--mode", "rpc"], { ...withRust, PI_OFFLINE: "1" });
     await running.event(({ message }) => /is building/.test(message));
     await running.prompt("Greet.");
     await running.event(({ message }) => /is built\. Run \/reload/.test(message));
     assert.equal((await w.run(join(clone, "native/ypi"), [])).stdout, "updated\n");
-    assert.equal((await ask("Delegate.")).results[0].structured.answer, "4");
+    await running.send({ type: "prompt", message: "/again" });
+    await running.prompt("Delegate.");
+    assert.equal(running.results[0].structured.answer, "4");
   });
 });

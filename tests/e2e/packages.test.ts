@@ -103,6 +103,11 @@ test("npm install -g ypi", async (t) => {
     assert.match((await succeeds(w.run("ypi", headless("Shell.")))).answer, /^4\n/);
   });
 
+  await t.test("has a bounded run and a healthy installation", async () => {
+    assert.match((await succeeds(w.run("ypi", ["run", "Delegate."]))).stdout, /^4\n/);
+    assert.doesNotMatch((await succeeds(w.run("ypi", ["doctor"]))).stdout, /^fault/m);
+  });
+
   await t.test("has the shell commands", async () => {
     const piped = await succeeds(w.run("sh", ["-c", `echo piped | rlm_query "$0"`, "Echo 'a  b' $HOME é"]));
     assert.ok(piped.stdout.includes("Echo 'a  b' $HOME é") && piped.stdout.includes("piped"), piped.stdout);
@@ -136,6 +141,13 @@ test("npm install -g ypi", async (t) => {
     assert.equal(tools.filter((name) => name === "rlm_query").length, 1);
     assert.equal(system.split("<recursion>").length, 2);
     assert.ok(system.includes(join(modules, "pi-recursive")), "the copy of ypi is the one that loads");
+  });
+
+  await t.test("names a Node that is too old", async () => {
+    w.write({ "../old.cjs": 'Object.defineProperty(process.versions, "node", { value: "22.9.0" });' });
+    const { code, stderr } = await w.run("ypi", headless("Greet."), { NODE_OPTIONS: `--require=${w.dir}/old.cjs` });
+    assert.equal(code, 1);
+    assert.match(stderr, /^ypi cannot start\. Pi needs Node 22\.19\.0 or later, and .* is 22\.9\.0\.\n$/);
   });
 
   await t.test("names a missing prebuilt package", async () => {
