@@ -1,7 +1,16 @@
 /** The screen that `/rlm` opens: it turns keys into the addon's moves and actions, and draws its pages. */
 
 import type { KeybindingsManager, Theme } from "@earendil-works/pi-coding-agent";
-import { type Component, type Keybinding, parseKey, type TUI, visibleWidth } from "@earendil-works/pi-tui";
+import {
+  type Component,
+  type Keybinding,
+  matchesKey,
+  parseKey,
+  type TUI,
+  type TuiMouseEvent,
+  type TuiMouseEventResult,
+  visibleWidth,
+} from "@earendil-works/pi-tui";
 import type { Browser } from "../../index.d.ts";
 import type { Action, Line, Move, Page, Span } from "../host/protocol.d.ts";
 import type { Live } from "../host/top.ts";
@@ -101,8 +110,8 @@ export class BrowserScreen implements Component {
       [is("tui.select.down") || key === "j", 1],
       [is("tui.select.pageUp"), -leap],
       [is("tui.select.pageDown") || key === "space", leap],
-      [key === "home", -FAR],
-      [key === "end", FAR],
+      [matchesKey(data, "home"), -FAR],
+      [matchesKey(data, "end"), FAR],
     ];
     const by = steps.find(([pressed]) => pressed)?.[1];
     const action = this.actions().find((action) => KEYS[action] === key);
@@ -110,8 +119,7 @@ export class BrowserScreen implements Component {
     if (is("tui.select.cancel") || key === "q") {
       if (!opened) done();
       this.opened = undefined;
-    } else if (by && opened) opened.pager.scroll(by);
-    else if (by) this.move({ by });
+    } else if (by) this.scroll(by);
     else if (!opened && Object.hasOwn(MOVES, key)) this.move(MOVES[key]);
     else if (opened?.what === "read" && key === "e") {
       opened.whole = !opened.whole;
@@ -119,6 +127,18 @@ export class BrowserScreen implements Component {
     } else if (!opened && key === "l") void this.work(() => editLimits(live));
     else if (action) void this.work(() => this.act(action));
     tui.requestRender();
+  }
+
+  handleMouse({ wheelDelta }: TuiMouseEvent): TuiMouseEventResult | undefined {
+    if (!wheelDelta) return undefined;
+    this.scroll(Math.round(wheelDelta));
+    return { handled: true };
+  }
+
+  private scroll(by: number): void {
+    if (this.opened) this.opened.pager.scroll(by);
+    else this.move({ by });
+    this.parts.tui.requestRender();
   }
 
   private height(): number {
@@ -130,7 +150,7 @@ export class BrowserScreen implements Component {
     this.parts.tui.requestRender();
   }
 
-  /** Under a filter, the cursor may have left the entry that is open. No key may act on another one then. */
+  /** The entry that is open may have left the list. No key may act on another one then. */
   private actions(): Action[] {
     const { opened, page } = this;
     if (opened && opened.id !== page.subject?.id) return [];

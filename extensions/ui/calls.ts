@@ -14,6 +14,8 @@ type Options = Pick<Pi.MessageRenderOptions, "expanded" | "keyHint">;
 /** The rows of an answer and of a diff until the user expands them. */
 const ANSWER_ROWS = 6;
 const DIFF_ROWS = 12;
+/** How many of the results that arrive together are shown until then. */
+const RESULTS = 4;
 
 function preview(lines: Line[], most: number, width: number, theme: Pi.Theme, options: Options): string[] {
   const rows = layOut(options.expanded ? lines : lines.slice(0, most + 2), width, theme);
@@ -23,7 +25,7 @@ function preview(lines: Line[], most: number, width: number, theme: Pi.Theme, op
 }
 
 export class Calls {
-  /** The children and maps whose calls draw them now. */
+  /** By the id of each call in progress, the child or map that it draws. */
   readonly drawn = new Map<string, string>();
   private readonly core: Core;
 
@@ -38,7 +40,9 @@ export class Calls {
       return Array.isArray(value) ? value.length : value === true;
     };
     return cached((width) => {
-      const briefed = Object.entries(args ?? {}).map(([name, value]) => [name, brief(value)]);
+      const briefed = Object.entries(args ?? {}).flatMap(([name, value]) =>
+        /^\w+$/.test(name) ? [[name, brief(value)]] : [],
+      );
       return layOut(this.core.viewHeading(tool, Object.fromEntries(briefed), expanded), width, theme);
     });
   }
@@ -59,9 +63,12 @@ export class Calls {
 
   message(...[message, options, theme]: Parameters<Pi.MessageRenderer>): Component {
     const box = new Box(options.outputPad, 1, (text) => theme.bg("customMessageBg", text));
-    const lines = this.core.viewAnswer(contentText(message.content, "\n"), false);
-    if (lines[0]) lines[0].lead = [["title", "rlm "]];
-    box.addChild(cached((width) => preview(lines, 2 * ANSWER_ROWS, width, theme, options)));
+    const results = this.core.viewResults(contentText(message.content, "\n"));
+    const shown = options.expanded ? results : results.slice(0, RESULTS);
+    const rest: Line[][] =
+      shown.length < results.length ? [[{ body: [["muted", `… ${results.length - shown.length} more`]] }]] : [];
+    const draw = (width: number) => (lines: Line[]) => ["", ...preview(lines, ANSWER_ROWS, width, theme, options)];
+    box.addChild(cached((width) => [...shown, ...rest].flatMap(draw(width)).slice(1)));
     return box;
   }
 }

@@ -104,7 +104,7 @@ export class Ui {
     if (leaf !== this.own.leaf) {
       type Entry = { kind?: string; usage?: Usage; message?: { usage?: Usage } };
       const entries = (ctx.sessionManager.getEntries() as Entry[]).filter(({ kind }) => kind !== "rlm");
-      const usd = entries.reduce((sum, entry) => sum + ((entry.message ?? entry).usage?.cost.total ?? 0), 0);
+      const usd = entries.reduce((sum, entry) => sum + ((entry.message ?? entry).usage?.cost?.total || 0), 0);
       this.own = { leaf, usd };
     }
     return { usd: this.own.usd, model: ctx.model ? this.host.models.describe(ctx.model, "off") : null };

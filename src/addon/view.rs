@@ -32,6 +32,12 @@ impl Core {
         give(view::answer(&text, beneath_tree))
     }
 
+    /// Each result in a message from the background.
+    #[napi(catch_unwind, ts_return_type = "P.Line[][]")]
+    pub fn view_results(&self, message: String) -> Result<Value> {
+        give(view::results(&message))
+    }
+
     /// For each call in progress, its `CallView` as JSON, or without `tree` one line of text.
     #[napi(catch_unwind)]
     pub fn view_progress(&self, calls: Vec<u32>, tree: bool) -> Vec<Option<String>> {

@@ -86,10 +86,11 @@ impl Supervisor {
         if self.pool.is_some() {
             changes = self.with_pool(|pool| pool.changes()).await?;
         }
-        let recalled = stored.iter().flatten().cloned().map(|record| {
-            let record = Outcome::recalled(record).record;
-            Record { ended: record.ended.or(Some(record.started)), ..record }
-        });
+        let recalled =
+            stored.iter().flatten().filter(|record| self.node(&record.id).is_err()).cloned().map(|record| {
+                let record = Outcome::recalled(record).record;
+                Record { ended: record.ended.or(Some(record.started)), ..record }
+            });
         browser.lock().load(recalled.collect(), changes, at);
         stored.map(drop)
     }

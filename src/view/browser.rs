@@ -97,7 +97,8 @@ impl Browser {
         }
         let owned: HashSet<_> =
             recent.iter().filter_map(|record| Some(&record.change.as_ref()?.id)).collect();
-        let loose = self.changes.iter().filter(|change| !change.applied && !owned.contains(&change.id));
+        let listed = |change: &Change| !change.applied || self.is_selected(change.id.as_str());
+        let loose = self.changes.iter().filter(|change| listed(change) && !owned.contains(&change.id));
         let mut entries: Vec<_> = loose.map(loose_entry).collect();
         entries.extend(recent);
         entries
@@ -114,7 +115,10 @@ impl Browser {
         let forest = Forest::new(&entries);
         let selected = self.selected.as_ref().and_then(|id| forest.get(id));
         match (step, selected) {
-            (Some(Move::Filter), _) => self.filter = (self.filter + 1) % FILTERS.len(),
+            (Some(Move::Filter), _) => {
+                self.filter = (self.filter + 1) % FILTERS.len();
+                self.selected = selected.filter(|it| FILTERS[self.filter].1(it)).map(|it| it.id.clone());
+            }
             (Some(Move::Unfold), Some(entry)) => drop(self.folded.remove(&entry.id)),
             (Some(Move::Fold), Some(entry)) => {
                 let folds =
@@ -140,7 +144,7 @@ impl Browser {
         let tail = subject.iter().map(|_| Span::new(Tone::Dim, &place)).collect();
         rows.truncate(self.first_row + height);
         let rows = &rows[self.first_row..];
-        let mut lines = table(rows, moment);
+        let mut lines = table(rows, false, moment);
         for (line, row) in lines.iter_mut().zip(rows).filter(|(_, row)| is_loose(row.record)) {
             line.lead =
                 vec![Span::new(Tone::Warning, "± "), Span::new(Tone::Muted, format!("{} ", row.record.id))];
@@ -155,9 +159,16 @@ impl Browser {
         Page { tabs: Line { tail, ..tabs }, rows: lines, cursor: at - self.first_row, subject, stale }
     }
 
+    /// What is under the cursor stays listed, or a key meant for it could act on the next entry.
+    fn is_selected(&self, id: &str) -> bool {
+        self.selected.as_ref().is_some_and(|selected| selected.as_str() == id)
+    }
+
     fn rows<'a>(&self, forest: &Forest<'a>, entries: &'a [Record]) -> Vec<Row<'a>> {
         if self.filter > 0 {
-            return entries.iter().filter(|entry| FILTERS[self.filter].1(entry)).map(Row::alone).collect();
+            let listed =
+                |entry: &&Record| FILTERS[self.filter].1(entry) || self.is_selected(entry.id.as_str());
+            return entries.iter().filter(listed).map(Row::alone).collect();
         }
         let open =
             |record: &Record| record.parent.as_ref().is_none_or(|parent| !self.folded.contains(parent));
@@ -237,7 +248,7 @@ fn age(entry: &Record, moment: Moment) -> String {
 
 fn facts(entry: &Record, moment: Moment) -> Line {
     if is_loose(entry) {
-        return Line::cut(Tone::Muted, format!("Left by a child of another run, {}", age(entry, moment)));
+        return Line::cut(Tone::Muted, format!("Left by an earlier child, {}", age(entry, moment)));
     }
     let mut facts = vec![word(entry.status).to_owned(), entry.model.clone()];
     facts.push(format!("tools: {:?}", entry.access).to_lowercase());

@@ -117,10 +117,22 @@ pub fn answer(text: &str, beneath_tree: bool) -> Vec<Line> {
         None if beneath_tree => "",
         _ => text,
     };
-    let tone = |line: &str| match line {
-        _ if is_receipt(line) => Tone::Dim,
-        _ if line.starts_with("Result of ") && line.ends_with("):") => Tone::Text,
-        _ => Tone::Output,
+    let line = |line| Line::wrapped(if is_receipt(line) { Tone::Dim } else { Tone::Output }, line);
+    text.trim_matches('\n').lines().map(line).collect()
+}
+
+/// A message from the background. Results that arrived together are apart, each under its heading.
+pub fn results(message: &str) -> Vec<Vec<Line>> {
+    let heading =
+        |(at, _): &(usize, _)| message[at + 2..].lines().next().is_some_and(|line| line.ends_with("):"));
+    let mut starts = vec![0];
+    starts.extend(message.match_indices("\n\nResult of ").filter(heading).map(|(at, _)| at + 2));
+    starts.push(message.len());
+    let result = |span: &[usize]| {
+        let text = &message[span[0]..span[1]];
+        let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+        let heading = Line::wrapped(Tone::Text, first).after(Tone::Title, "rlm ");
+        std::iter::once(heading).chain(answer(rest, false)).collect()
     };
-    text.trim_matches('\n').lines().map(|line| Line::wrapped(tone(line), line)).collect()
+    starts.windows(2).map(result).collect()
 }

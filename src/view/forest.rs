@@ -100,7 +100,7 @@ impl<'a> Forest<'a> {
         }
         let mut rows = self.rows(roots, &|record| kept.contains(&record.id));
         rows.iter_mut().for_each(|row| row.titled = titled || !row.branch.is_empty());
-        let mut lines = table(&rows, moment);
+        let mut lines = table(&rows, true, moment);
         all.retain(|record| !kept.contains(&record.id));
         if !all.is_empty() {
             lines.push(Line::cut(Tone::Muted, format!("… {} more: {} · /rlm", all.len(), tally(&all))));

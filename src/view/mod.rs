@@ -17,7 +17,7 @@ mod tests;
 mod transcript;
 
 pub use self::browser::{Action, Browser, Move, Page, Subject};
-pub use self::call::{CallView, answer, heading, progress_text, unattended};
+pub use self::call::{CallView, answer, heading, progress_text, results, unattended};
 pub use self::diff::patch;
 pub use self::forest::Forest;
 pub use self::limits::{Setting, limit_key, limits};

@@ -35,7 +35,7 @@ impl<'a> Row<'a> {
         Self { record, branch: String::new(), with_model: true, titled: true, hidden: 0 }
     }
 
-    fn line(&self, moment: Moment) -> Line {
+    fn line(&self) -> Line {
         let record = self.record;
         let (tone, mark) = mark(record.status);
         let mut line = Line::default();
@@ -44,14 +44,18 @@ impl<'a> Row<'a> {
         line.lead.extend((self.hidden > 0).then(|| Span::new(Tone::Accent, format!("[+{}] ", self.hidden))));
         let mut parts = Vec::new();
         if let Some(progress) = record.progress {
-            line.lead.extend(bar(progress, if self.titled { SHORT_BAR_CELLS } else { BAR_CELLS }, tone));
+            line.lead.extend(bar(
+                progress,
+                if self.titled { SHORT_BAR_CELLS } else { BAR_CELLS },
+                record.status,
+            ));
         }
         if self.titled {
             parts.push((Tone::Text, shorten(&record.task, 100)));
         } else if record.progress.is_none() || !matches!(record.status, Status::Running | Status::Ok) {
             parts.push((tone, word(record.status).to_owned()));
         }
-        parts.extend(self.note(tone, moment));
+        parts.extend(self.note(tone));
         for (index, (tone, text)) in parts.into_iter().enumerate() {
             line.body.push(Span::new(tone, if index == 0 { text } else { format!(" · {text}") }));
         }
@@ -59,10 +63,9 @@ impl<'a> Row<'a> {
     }
 
     /// The one thing most worth knowing beside the task.
-    fn note(&self, tone: Tone, moment: Moment) -> Option<(Tone, String)> {
+    fn note(&self, tone: Tone) -> Option<(Tone, String)> {
         let record = self.record;
         match (record.status, record.progress) {
-            (Status::Running, Some(_)) if self.titled => Some((Tone::Muted, remaining(record, moment)?)),
             (Status::Running, _) => Some((Tone::Accent, shorten(record.activity.as_ref()?, 80))),
             (Status::Ok, _) if self.titled => record.change.as_ref().map(|change| match change.applied {
                 true => (Tone::Success, "applied".to_owned()),
@@ -76,21 +79,22 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Rows with their times and costs in columns. A running map without a title gets a second line.
-pub fn table(rows: &[Row<'_>], moment: Moment) -> Vec<Line> {
+/// Rows with their times and costs in columns. With `outlooks`, a running map gets a second line.
+pub fn table(rows: &[Row<'_>], outlooks: bool, moment: Moment) -> Vec<Line> {
     let cells = |row: &Row<'_>| (duration(elapsed(row.record, moment)), cost(&row.record.spend));
     let cells: Vec<_> = rows.iter().map(cells).collect();
     let time_width = cells.iter().map(|(time, _)| time.len()).fold(3, usize::max);
     let cost_width = cells.iter().map(|(_, cost)| cost.len()).fold(7, usize::max);
     let mut lines = Vec::new();
     for (row, (time, cost)) in rows.iter().zip(cells) {
-        let mut line = row.line(moment);
+        let mut line = row.line();
         let model = row.record.model.rsplit('/').next().filter(|_| row.with_model);
         line.tail.extend(model.map(|model| Span::new(Tone::Dim, format!("  {}", shorten(model, 18)))));
         line.tail.push(Span::new(Tone::Muted, format!("  {time:>time_width$}  {cost:cost_width$}")));
         lines.push(line);
-        let outlook = remaining(row.record, moment).filter(|_| !row.titled);
-        let indent = " ".repeat(row.record.id.as_str().len() + 3);
+        let outlook = remaining(row.record, moment).filter(|_| outlooks);
+        let stem = row.branch.replace('├', "│").replace('└', " ");
+        let indent = stem + &" ".repeat(row.record.id.as_str().len() + 3);
         lines.extend(outlook.map(|text| Line::cut(Tone::Muted, text).after(Tone::Dim, indent)));
     }
     lines
@@ -140,15 +144,20 @@ pub fn duration(ms: u64) -> String {
     }
 }
 
-fn bar(Progress { total, ok, failed, .. }: Progress, cells: u64, tone: Tone) -> Vec<Span> {
+fn bar(Progress { total, ok, failed, .. }: Progress, cells: u64, status: Status) -> Vec<Span> {
     let total = total.max(ok + failed);
     let filled = (cells * ok).checked_div(total).unwrap_or(0);
     let mut spans = vec![
-        Span::new(if tone == Tone::Error { Tone::Warning } else { tone }, "█".repeat(filled as usize)),
+        Span::new(
+            if status == Status::Failed { Tone::Warning } else { mark(status).0 },
+            "█".repeat(filled as usize),
+        ),
         Span::new(Tone::Dim, "░".repeat((cells - filled) as usize)),
         Span::new(Tone::Text, format!(" {ok}/{total} ")),
     ];
-    spans.extend((failed > 0).then(|| Span::new(Tone::Error, format!("({failed} missing) "))));
+    // Once a map has ended, the pieces that never started count as failed too.
+    let noted = failed > 0 && status == Status::Running;
+    spans.extend(noted.then(|| Span::new(Tone::Error, format!("({failed} failed) "))));
     spans
 }
 

@@ -13,6 +13,9 @@ use crate::reduce::Stats;
 use crate::settings::Reduce;
 use crate::text::plural;
 
+/// A footer that says more than this drops its hint, to fit 80 columns.
+const ROOM_BESIDE_HINT: usize = 48;
+
 /// The user's own conversation, which no limit counts.
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -38,7 +41,8 @@ impl Standing {
         parts.extend((self.running > 0).then(|| (Tone::Accent, format!("{} running", self.running))));
         parts.push(self.spent());
         parts.extend(own.map(|own| (Tone::Dim, format!("you {}", own.spend()))));
-        let waiting = format!("{} in /rlm", plural(self.unapplied, "change"));
+        let crowded = parts.iter().map(|(_, text)| text.len()).sum::<usize>() > ROOM_BESIDE_HINT;
+        let waiting = plural(self.unapplied, "change") + if crowded { "" } else { " in /rlm" };
         parts.extend((self.unapplied > 0).then_some((Tone::Warning, waiting)));
         let mut line = Line::default().after(Tone::Dim, "rlm ");
         for (index, (tone, text)) in parts.into_iter().enumerate() {
@@ -58,7 +62,7 @@ impl Standing {
                 (format!("{spend} of {cap}"), left.0, cap.0)
             }
             // The default budget has been renewed, or estimates count against it too.
-            (None, Some((left, cap))) => (format!("{spend} · {left} of {cap} left"), left.0, cap.0),
+            (None, Some((left, cap))) => (format!("{spend} · {left} left"), left.0, cap.0),
             (None, None) => (format!("{spend}, no budget"), 1, 0),
         };
         (if left <= cap / 5 { Tone::Warning } else { Tone::Dim }, text)

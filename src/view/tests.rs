@@ -79,16 +79,16 @@ fn what_is_unknown_or_notional_is_marked() {
         format!("{} | {}", row.rsplit(' ').next().unwrap(), standing.footer(None))
     };
     assert_eq!(shown(paid(1.0), 4.0), "$1.00 | rlm $1.00 of $5.00");
-    assert_eq!(shown(paid(1.0), 5.0), "$1.00 | rlm $1.00 · $5.00 of $5.00 left");
+    assert_eq!(shown(paid(1.0), 5.0), "$1.00 | rlm $1.00 · $5.00 left");
     assert_eq!(shown(paid(0.0), 5.0), "$0.00 | rlm $0.00 of $5.00");
-    assert_eq!(shown(Spend { unknown: 1, ..paid(0.0) }, 5.0), "$? | rlm cost unknown · $5.00 of $5.00 left");
+    assert_eq!(shown(Spend { unknown: 1, ..paid(0.0) }, 5.0), "$? | rlm cost unknown · $5.00 left");
     assert_eq!(
         shown(Spend { notional_usd: 1.0.into(), ..paid(1.0) }, 4.0),
         "~$1.00 | rlm $1.00 notional of $5.00"
     );
     assert_eq!(
         shown(Spend { unknown: 1, estimated_usd: 0.5.into(), ..paid(1.0) }, 3.5),
-        "$1.00+? | rlm $1.00 (up to $0.50 unreported) · $3.50 of $5.00 left"
+        "$1.00+? | rlm $1.00 (up to $0.50 unreported) · $3.50 left"
     );
 }
 
@@ -117,6 +117,13 @@ fn a_diff_keeps_lines_that_look_like_its_headers() {
         words(&answer(patch, false)),
         ["q b/x.sql", "@@ -1 +1 @@", "--- old", "+++ ␛[2Jnew", "p.png", "new file", "binary file"]
     );
+}
+
+#[test]
+fn results_that_arrive_together_are_apart() {
+    let apart = results("Result of c1 (a):\nyes\n\nResult of that is unclear\n\nResult of c2 (b):\nno");
+    assert_eq!(words(&apart[0]), ["rlm Result of c1 (a):", "yes", "", "Result of that is unclear"]);
+    assert_eq!(words(&apart[1]), ["rlm Result of c2 (b):", "no"]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ test("the user follows a transcript, steers the child and cancels it", options, 
   const script = story({
     Delegate: call("rlm_query", { prompt: "Survey the files" }),
     "Survey the files": [
-      call("bash", { command: "yes 'the same line again' | head -3000" }),
+      call("bash", { command: "for i in {1..3000}; do echo again; done" }),
       () => step.promise.then(() => call("bash", { command: "echo second step" })),
     ],
     "Only the tests": () => new Promise(() => {}),
@@ -25,7 +25,7 @@ test("the user follows a transcript, steers the child and cancels it", options, 
   await pi.enter("/rlm");
   await pi.shows("s steer  c cancel", /Output reduction: children · [\d.]+ kB saved of [\d.]+ kB · no error/);
   await pi.press("Enter");
-  await pi.shows("▌ Survey the files", "bash yes 'the same line again'");
+  await pi.shows("▌ Survey the files", "bash for i in");
   await pi.press("s");
   await pi.shows("Message for c1");
   await pi.enter("Only the tests");
@@ -55,10 +55,10 @@ test("changes of earlier sessions are viewed, applied and, after a question, dis
   await pi.press("d");
   await pi.shows("+from a child");
   await pi.press("a");
-  await pi.shows("You applied", "changes 2", /› ± \w+ Write two/);
+  await pi.shows("You applied", "changes 2", /› ± \w+ Write one · applied/);
   assert.equal(w.read("one.txt"), "from a child\n");
 
-  await pi.press("x");
+  await pi.press("Down", "x");
   await pi.shows("This cannot be undone", "1 file: two.txt");
   await pi.press("Enter");
   await pi.shows("changes 2");
