@@ -23,6 +23,8 @@ export declare class Core {
   viewHeading(tool: string, args: object, expanded: boolean): P.Line[]
   /** The text of a result. */
   viewAnswer(text: string, beneathTree: boolean): P.Line[]
+  /** Each result in a message from the background. */
+  viewResults(message: string): P.Line[][]
   /** For each call in progress, its `CallView` as JSON, or without `tree` one line of text. */
   viewProgress(calls: Array<number>, tree: boolean): Array<string | undefined | null>
   /** The view of a call that has just ended, by the id in its result. */

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { call, story, world } from "../kit/index.ts";
+import { call, story, until, world } from "../kit/index.ts";
 import { NO_TMUX, terminal } from "../kit/terminal.ts";
 
 const options = { skip: NO_TMUX };
@@ -117,4 +117,30 @@ test("a limit that is changed in the browser holds, and a bad value is asked aga
   await pi.enter("Delegate.");
   await pi.shows("Max calls exceeded", "All done.");
   assert.equal(w.model.asked("Anything").length, 0);
+});
+
+test("edits that /reload or a kill interrupted are in the browser", options, async (t) => {
+  const hangs = (path: string) => [call("write", { path, content: "half\n" }), () => new Promise<string>(() => {})];
+  const starts = (prompt: string) => [call("rlm_query", { prompt, background: true }), "Started."];
+  const script = story({ One: starts("First job"), Two: starts("Second job"), First: hangs("a"), Second: hangs("b") });
+  const w = await world(t, script, { repo: "git" });
+  const pi = await terminal(w);
+  await pi.enter("One.");
+  await pi.shows("Started.", "● c1 First job");
+  await until(() => w.model.asked("First").length === 2);
+  await pi.enter("/reload");
+  await pi.shows("Reloaded");
+  await pi.hides(/In the background|1 running/);
+  await pi.enter("Two.");
+  await pi.shows("● c2 Second job");
+  await until(() => w.model.asked("Second").length === 2);
+  await pi.close();
+
+  const again = await terminal(w, ["--continue"], 60);
+  await again.shows("Recovered");
+  await again.enter("/rlm");
+  await again.shows("changes 2", "○ c1 First job · cancelled", "○ c2 Second job", /› ± \w+ Second job/);
+  await again.press("a");
+  await again.shows("You applied");
+  assert.equal(w.read("b"), "half\n");
 });

@@ -44,7 +44,7 @@ test("a call is a live tree, then a diff, and is drawn again after /reload and a
   await pi.press("C-d");
   await until(() => pi.ended);
   const again = await terminal(w, ["--continue"], 50);
-  await again.shows(...ended, "of $20.00");
+  await again.shows(...ended, "$20.00 left");
   await again.enter("/rlm");
   await again.shows("[all 2]", /› ✓ c1 Mend it · 1 file to apply/);
 });
