@@ -82,6 +82,9 @@ test("500 children with wide characters stay readable", options, async (t) => {
   assert.equal(screen.match(/[├└] [●✗] c\d+ Part \d+ 漢字.*… .*\d+s/g)?.length, 9);
   await pi.enter("/rlm");
   await pi.shows("[all 501]  running 12   failed 1", "1/501");
+  const wheelDown = "\x1b[<65;20;20M";
+  pi.tmux("send-keys", "-l", wheelDown);
+  await pi.hides(" 1/501");
   await pi.press("NPage", "End");
   await pi.shows("501/501", /› └ . c501/);
   await pi.press("Tab", "Tab");
