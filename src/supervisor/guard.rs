@@ -114,15 +114,8 @@ impl Supervisor {
         mut env: HashMap<String, Option<String>>,
     ) -> Result<Placement, Fault> {
         let is_shell = tool.command.is_some();
-        for file in node.context.as_deref().into_iter().chain(&node.prompt) {
-            if is_shell
-                || tool
-                    .path
-                    .as_deref()
-                    .is_some_and(|path| expand_tilde(path).starts_with(self.scratch.path()))
-            {
-                file.file(&self.scratch)?;
-            }
+        if is_shell || tool.path.as_deref().is_some_and(|path| self.is_own_file(&expand_tilde(path))) {
+            self.write_files_of(node)?;
         }
         let bin = if is_shell { self.command_dir(node)? } else { None };
         if let (Some(command), Some(checkout)) = (&tool.command, &self.launch.checkout) {
@@ -155,8 +148,17 @@ impl Supervisor {
         Ok(Placement { cwd, path, env, bin })
     }
 
+    /// Makes `$CONTEXT` and `$RLM_PROMPT_FILE` exist, now that something may look at them.
+    pub(super) fn write_files_of(&self, node: &Node) -> Result<(), Fault> {
+        node.context
+            .as_deref()
+            .into_iter()
+            .chain(&node.prompt)
+            .try_for_each(|file| file.file(&self.scratch).map(drop))
+    }
+
     /// A context or a saved output. The checkout may contain the product's directory, or lie inside it.
-    fn is_own_file(&self, path: &Path) -> bool {
+    pub(super) fn is_own_file(&self, path: &Path) -> bool {
         path.starts_with(self.scratch.path()) || path.starts_with(self.home.path().join("outputs"))
     }
 
