@@ -13,6 +13,8 @@ use crate::home::{self, Home};
 use crate::ids::random_hex;
 
 const SOCKET_PREFIX: &str = "pi-recursive-";
+/// Leaves room for the rest of a socket's path in the 104 bytes that macOS allows.
+const LONGEST_TEMP_DIR: usize = 60;
 
 pub struct Scratch {
     dir: PathBuf,
@@ -22,14 +24,19 @@ pub struct Scratch {
 
 /// Sockets lie in the system's temporary directory, because their paths must be short.
 fn socket_dir(scratch: &Path) -> PathBuf {
-    std::env::temp_dir().join(format!("{SOCKET_PREFIX}{}", scratch.file_name().unwrap_or_default().display()))
+    let own = std::env::temp_dir();
+    let dir = if cfg!(unix) && own.as_os_str().len() > LONGEST_TEMP_DIR { "/tmp".into() } else { own };
+    dir.join(format!("{SOCKET_PREFIX}{}", scratch.file_name().unwrap_or_default().display()))
 }
 
-/// Whether the process `pid`, whose temporary directory is `temp_dir`, has opened a socket for its agents' shells.
-pub fn has_socket(pid: u32, temp_dir: &Path) -> bool {
+/// The directories of the sockets that the process `pid`, or a dead one of that number, has in `temp_dir`.
+pub fn socket_dirs(pid: u32, temp_dir: &Path) -> Vec<PathBuf> {
     let prefix = format!("{SOCKET_PREFIX}{pid}-");
-    let mut entries = fs::read_dir(temp_dir).into_iter().flatten().flatten();
-    entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+    let entries = fs::read_dir(temp_dir).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+        .map(|entry| entry.path())
+        .collect()
 }
 
 impl Scratch {

@@ -26,12 +26,12 @@ export async function recover(missing: Missing): Promise<void> {
   const anotherCopy = pi.getAllTools().some(({ name }) => name === "rlm_query");
   if (anotherCopy) return;
   const obstacle = whyNotBuild(missing);
-  if (obstacle) return tell(ctx, `is off. ${obstacle}`, "error");
+  if (obstacle) return giveUp(ctx, `is off. ${obstacle}`);
 
   tell(ctx, "is building its Rust addon, which takes a few minutes, once.", "info");
   if (!ctx.hasUI) {
     const failure = await build(root, true);
-    return failure ? tell(ctx, failure, "error") : joinSession(missing);
+    return failure ? giveUp(ctx, failure) : joinSession(missing);
   }
   // A user at the screen can work meanwhile.
   let open = true;
@@ -44,6 +44,17 @@ export async function recover(missing: Missing): Promise<void> {
     ctx.ui.setStatus(NAME, undefined);
     tell(ctx, failure ?? "is built. Run /reload to use it.", failure ? "error" : "info");
   });
+}
+
+/** A Pi that was started for a shell command or a bounded run must not reach a model without the meter. */
+function giveUp(ctx: ExtensionContext, text: string): void {
+  const { serve, run } = JSON.parse(process.env.YPI_LAUNCH || "{}");
+  if (!serve && !run) {
+    tell(ctx, text, "error");
+    return;
+  }
+  console.error(`${NAME} ${text}`);
+  process.exit(1);
 }
 
 function tell(ctx: ExtensionContext, text: string, level: "info" | "error"): void {

@@ -37,7 +37,10 @@ type Replies = Arc<Mutex<HashMap<u32, oneshot::Sender<std::result::Result<Value,
 /// The async threads only pass messages on; blocking work has threads of its own.
 #[module_init]
 fn small_runtime() {
+    // This also runs in the `ypi` program, before closed standard streams have been reopened.
+    let in_command = std::env::current_exe().is_ok_and(|it| it.file_stem() == Some("ypi".as_ref()));
     if !cfg!(test)
+        && !in_command
         && let Ok(runtime) =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
     {

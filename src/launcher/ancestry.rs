@@ -1,6 +1,6 @@
 //! Tells whether this process runs beneath an agent, whatever has become of its environment.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
@@ -39,13 +39,12 @@ impl Ancestor {
     /// Whether it is a Pi that serves shell commands, or a shell of one that is still running.
     fn belongs_to_agent(&self) -> bool {
         let own = self.variable("TMPDIR").unwrap_or_default();
-        let temp_dirs = [own.into(), "/tmp".into(), std::env::temp_dir()];
-        let answers = |address: &str| {
-            let stranger = Endpoint { address: address.to_owned(), token: String::new() };
-            matches!(stranger.ask(&Request::Cost), Err(Error::Refused(_)))
-        };
-        temp_dirs.iter().any(|dir: &PathBuf| scratch::has_socket(self.pid, dir))
-            || self.variable(socket::ADDRESS).is_some_and(answers)
+        let temp_dirs = BTreeSet::from([own.into(), "/tmp".into(), std::env::temp_dir()]);
+        let served = temp_dirs.iter().flat_map(|dir| scratch::socket_dirs(self.pid, dir));
+        let inherited = self.variable(socket::ADDRESS).map(str::to_owned);
+        served.map(|dir| socket::address_in(&dir)).chain(inherited).any(|address| {
+            matches!(Endpoint { address, token: String::new() }.ask(&Request::Cost), Err(Error::Refused(_)))
+        })
     }
 }
 

@@ -9,7 +9,7 @@ pub mod client;
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use interprocess::local_socket::{GenericFilePath, Name, ToFsName};
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,15 @@ pub struct Endpoint {
 
 /// The start of the line on which a Pi that serves one command prints its [`Endpoint`] as JSON.
 pub const SERVING: &str = "ypi serves ";
+
+/// The address that goes with a supervisor's socket directory.
+pub fn address_in(dir: &Path) -> String {
+    if cfg!(windows) {
+        format!(r"\\.\pipe\{}", dir.file_name().unwrap_or_default().display())
+    } else {
+        dir.join("socket").to_string_lossy().into_owned()
+    }
+}
 
 pub fn name(address: &str) -> io::Result<Name<'_>> {
     address.to_fs_name::<GenericFilePath>()

@@ -76,10 +76,7 @@ impl Supervisor {
             token
         });
         let address = self.commands.address.get_or_init(|| {
-            let dir = self.scratch.socket_dir();
-            let pipe = || format!(r"\\.\pipe\{}", dir.file_name().unwrap_or_default().display());
-            let address =
-                if cfg!(windows) { pipe() } else { dir.join("socket").to_string_lossy().into_owned() };
+            let address = socket::address_in(&self.scratch.socket_dir());
             // The address is handed out anyway: a command then fails, instead of starting a Pi with fresh limits.
             if let Err(error) = self.listen(&address) {
                 self.notify(format!("The shell commands cannot reach this Pi: {address}: {error}"));
