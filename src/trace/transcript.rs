@@ -39,11 +39,23 @@ fn entries_of(line: &Value) -> Vec<Entry> {
         .collect()
 }
 
-/// A line that is not whole, as the last one of a running agent may be, is left out.
+/// A line that is not JSON, as the last one of a running agent may be, leaves an entry that says so.
 pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for line in BufReader::new(text::decoded(File::open(path)?)).split(b'\n') {
-        entries.extend(serde_json::from_slice(&line?).iter().flat_map(entries_of));
+    let (mut entries, mut whole) = (Vec::new(), false);
+    for (line, number) in BufReader::new(text::decoded(File::open(path)?)).split(b'\n').zip(1..) {
+        let line = line?;
+        match serde_json::from_slice(&line) {
+            Ok(line) => {
+                whole = true;
+                entries.extend(entries_of(&line));
+            }
+            Err(_) if line.trim_ascii().is_empty() => {}
+            Err(_) => entries.push(Entry {
+                speaker: "gap".to_owned(),
+                text: format!("Line {number} is not JSON."),
+                at: 0,
+            }),
+        }
     }
-    Ok(entries)
+    Ok(if whole { entries } else { Vec::new() })
 }

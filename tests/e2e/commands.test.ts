@@ -255,6 +255,8 @@ test("rlm_sessions and ypi trace show a finished run, and keep its words as text
   assert.ok(!last.includes("\u001b"));
   assert.ok((await sh("rlm_sessions grep -t 'NEED.E'")).stdout.includes(`${second}: assistant: needle`));
   assert.equal((await sh("rlm_sessions grep absent")).code, 1);
+  w.write({ "cut.jsonl": `${w.read(outer.transcript)}{"type":"mess` });
+  assert.match((await sh("rlm_sessions read cut.jsonl")).stdout, /outer answer\n\n\[gap\]\nLine \d+ is not JSON/);
 });
 
 test("ypi is Pi with the extension, and leaves Pi its own commands", async (t) => {
