@@ -14,7 +14,7 @@ interface Program {
 const tools = join(root, ".tools");
 
 export const TEST_PROGRAMS: Program[] = [
-  { name: "jj", conda: "jujutsu", crate: "jj-cli" },
+  { name: "jj", conda: "jujutsu", crate: "jj-cli@0.40.0" },
   { name: "rg", conda: "ripgrep", crate: "ripgrep" },
   { name: "fd", conda: "fd-find", crate: "fd-find" },
   { name: "tmux", conda: "tmux" },

@@ -109,6 +109,10 @@ impl Store {
         Ok(self.db.query_row(select, params![run.as_str(), number as i64], |row| json(row, 0)).optional()?)
     }
 
+    pub fn has_answers(&self) -> Result<bool, Error> {
+        Ok(self.db.query_row("SELECT EXISTS (SELECT 1 FROM pieces)", [], |row| row.get(0))?)
+    }
+
     /// The answer that a map which ran before the time `before` got for this piece.
     pub fn answer(&self, key: &[u8; 32], before: u64) -> Result<Option<String>, Error> {
         let mut select = self.db.prepare_cached("SELECT answer FROM pieces WHERE key = ? AND at <= ?")?;

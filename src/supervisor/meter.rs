@@ -230,7 +230,8 @@ impl Supervisor {
             };
             let _asking = self.meter.asking.lock().await;
             if self.meter.answered.load(Ordering::SeqCst) == answered {
-                let more = exceeded.limit.default_cap().unwrap_or_default().max(exceeded.needed);
+                // A map's estimate errs low, and the question should not come again halfway.
+                let more = exceeded.limit.default_cap().unwrap_or_default().max(exceeded.needed / 2 * 3);
                 let title = format!("Allow children another {}?", exceeded.limit.show(more));
                 let agreed = self
                     .ask(Command::Confirm { title, message: format!("{exceeded}.") })

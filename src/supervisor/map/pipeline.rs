@@ -51,6 +51,10 @@ impl Kept {
         Self { store: path.exists().then(|| Store::open_at(path).ok()).flatten(), before: now_ms() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        !self.store.as_ref().is_some_and(|store| store.has_answers().unwrap_or(false))
+    }
+
     pub fn prepare(&self, task: &Task, unit: Unit) -> Prepared {
         let message = task.message(&unit);
         let key = task.key(&message);

@@ -60,6 +60,12 @@ pub struct Plan {
     pub context: Option<Arc<Context>>,
 }
 
+/// What a map would send.
+struct Size {
+    count: u64,
+    bytes: u64,
+}
+
 impl Call {
     pub(super) async fn plan(&self, map: &Map) -> Result<Plan, Fault> {
         require_prompt(&map.prompt)?;
@@ -93,8 +99,9 @@ impl Call {
         let task = Arc::new(Task { prompt: map.prompt.clone(), schema, model, label });
         let open = move || split::pieces(source.clone(), options.clone());
         let pieces = blocking(open.clone()).await?;
-        let most_bytes = pieces.total_bytes() + pieces.estimated_count() * task.prompt.len() as u64;
-        self.afford(&task, most_bytes, open).await?;
+        let count = pieces.estimated_count();
+        let by_size = Size { count, bytes: pieces.total_bytes() + count * task.prompt.len() as u64 };
+        self.afford(&task, by_size, map.matching.is_some(), open).await?;
         Ok(Plan { task, pieces, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
     }
 
@@ -134,12 +141,13 @@ impl Call {
         }
     }
 
-    /// File sizes settle most cases at once. Only if they are too much is the source read through, to
-    /// count without the lines that `match` drops and the pieces that were paid for before.
+    /// File sizes settle most cases at once. If they are too much, but `match` or the answers of an
+    /// unfinished map may spare some of it, the source is read through to count what is left.
     async fn afford(
         &self,
         task: &Arc<Task>,
-        most_bytes: u64,
+        by_size: Size,
+        narrowed: bool,
         open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
     ) -> Result<(), Fault> {
         let model = &task.model;
@@ -151,26 +159,29 @@ impl Call {
                 model.billing(),
             )
         };
-        if fits(most_bytes).is_ok() {
+        if fits(by_size.bytes).is_ok() {
             return Ok(());
         }
         let (store, task, stop) =
             (self.supervisor.kept_answers().await, task.clone(), self.scope.stop.clone());
-        let (count, bytes) = blocking(move || {
+        let Size { count, bytes } = blocking(move || {
             let (kept, mut count, mut bytes) = (Kept::open(&store), 0, 0);
+            if !narrowed && kept.is_empty() {
+                return Ok(by_size);
+            }
             for item in open()?.take_while(|_| !stop.is_cancelled()) {
                 let Item::Piece(piece) = item? else { continue };
                 if let Prepared { message, kept: None, .. } = kept.prepare(&task, Unit::Piece(piece)) {
                     (count, bytes) = (count + 1, bytes + message.len() as u64);
                 }
             }
-            Ok::<_, split::Error>((count, bytes))
+            Ok::<_, split::Error>(Size { count, bytes })
         })
         .await?;
         match self.supervisor.with_consent(&self.account, || std::future::ready(fits(bytes))).await {
             Err(Refusal::Exceeded(exceeded)) => {
                 let (size, name) = (
-                    format!("{}, {:.1} MB", plural(count, "piece"), bytes as f64 / 1e6),
+                    format!("{}, {:.1} MB", plural(count as usize, "piece"), bytes as f64 / 1e6),
                     exceeded.limit.variable(),
                 );
                 Err(Fault::new(format!(
