@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::output::{inert, print};
+use super::actions::Actions;
+use super::output::{inert, note, print};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::text::plural;
@@ -23,11 +24,8 @@ An ID is a change's id, the start of it, or the id of the child that made it.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(subcommand)]
-    action: Option<Action>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    actions: Actions<Action>,
 }
 
 #[derive(clap::Subcommand)]
@@ -52,23 +50,23 @@ enum Action {
     },
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Fault> {
+pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
     let repo = Repo::discover(&std::env::current_dir()?).ok_or_else(|| {
         Fault::new("This is not a git or jj repository").with_fix("Run ypi jobs where the children worked.")
     })?;
     let pool = Pool::new(Home::new(&agent_dir()), repo, PoolOptions::default());
     match pool.recover() {
         Ok(recovered) => {
-            recovered.iter().for_each(|it| eprintln!("Recovered {} from a Pi that died.", it.id))
+            recovered.iter().for_each(|it| note(format!("Recovered {} from a Pi that died.", it.id)))
         }
-        Err(error) => eprintln!("{}", Fault::from(error)),
+        Err(error) => note(Fault::from(error)),
     }
     let output = match args.action.unwrap_or(Action::List { all: false }) {
         Action::List { all } => {
             let mut changes = pool.changes()?;
             changes.retain(|change| all || !change.applied);
             if changes.is_empty() && !args.json {
-                eprintln!("No change waits to be applied.");
+                note("No change waits to be applied.");
             }
             if args.json { format!("{}\n", json!(changes)) } else { table(&changes) }.into_bytes()
         }
@@ -107,7 +105,7 @@ fn each(
             Ok(change) if json => print(format!("{}\n", json!(change)))?,
             Ok(change) => print(format!("{done} {}: {}\n", change.id, names(&change.files)))?,
             Err(fault) => {
-                eprintln!("{id}: {fault}");
+                note(format!("{id}: {fault}"));
                 code = ExitCode::FAILURE;
             }
         }

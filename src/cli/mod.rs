@@ -3,6 +3,7 @@
 //! Each [`Command`] has a file with its arguments and its `run`. A command line that names none of
 //! them is Pi's.
 
+mod actions;
 mod branches;
 mod cleanup;
 mod cost;

@@ -1,9 +1,9 @@
 //! `ypi read`.
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::output::print;
 use crate::fault::Fault;
 use crate::outline;
 
@@ -19,8 +19,5 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let text = outline::read(&args.path, &args.path.to_string_lossy(), args.symbol.as_deref())?;
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print(text).map(|()| ExitCode::SUCCESS)
 }
