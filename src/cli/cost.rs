@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::output::{note, print};
+use super::output::{note, print, spaced};
 use super::recorded::Recorded;
 use crate::fault::Fault;
 use crate::money::Usd;
@@ -12,7 +12,7 @@ use crate::socket::{Endpoint, Request, Response};
 
 const EXAMPLES: &str = r#"Examples:
   rlm_cost         $0.042381
-  rlm_cost --json  {"cost":0.042381,"tokens":12450,"calls":3}"#;
+  rlm_cost --json  {"cost": 0.042381, "tokens": 12450, "calls": 3}"#;
 
 /// Print what delegated work has cost
 ///
@@ -36,9 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
         note(format!("In full: {spend}"));
     }
     let line = match spend.known() {
-        cost if args.json => {
-            json!({ "cost": cost, "tokens": spend.tokens, "calls": totals.calls }).to_string()
-        }
+        cost if args.json => spaced(json!({ "cost": cost, "tokens": spend.tokens, "calls": totals.calls })),
         Some(cost) => format!("{cost:.6}"),
         None => "unknown".to_owned(),
     };

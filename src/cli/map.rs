@@ -68,7 +68,7 @@ impl Delegation for Args {
         &self.flags
     }
 
-    fn prepare(&self, _: bool) -> Result<(Value, Option<Input>), Fault> {
+    fn prepare(&self, in_agent: bool) -> Result<(Value, Option<Input>), Fault> {
         let items = match &self.items {
             Some(items) => Some(serde_json::from_str::<Vec<String>>(items).map_err(|error| {
                 Fault::new(format!("--items is not a JSON array of strings: {error}"))
@@ -76,13 +76,15 @@ impl Delegation for Args {
             })?),
             None => Some(self.item.clone()).filter(|items| !items.is_empty()),
         };
-        let input = match &self.file {
+        let sourceless = self.glob.is_none() && items.is_none();
+        let file = self.file.clone().or_else(|| Input::variable().filter(|_| in_agent && sourceless));
+        let input = match &file {
             Some(path) => Input::named(path, "--file")?,
-            None if self.glob.is_none() && items.is_none() => Input::implied("--file"),
+            None if sourceless => Input::implied("--file"),
             None => None,
         };
         let arguments = json!({
-            "file": self.file.as_ref().filter(|_| input.is_none()),
+            "file": file.filter(|_| input.is_none()),
             "glob": self.glob,
             "items": items,
             "match": self.matching,

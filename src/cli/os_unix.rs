@@ -42,6 +42,11 @@ fn stdin() -> Option<Metadata> {
     File::from(io::stdin().as_fd().try_clone_to_owned().ok()?).metadata().ok()
 }
 
+/// Whether standard input is a terminal or `/dev/null`.
+pub fn stdin_is_device() -> bool {
+    stdin().is_some_and(|it| it.file_type().is_char_device())
+}
+
 /// Whether standard input is a file or the pipe of a shell's `|`, as opposed to a device or a socket.
 pub fn stdin_is_redirected() -> bool {
     // The Korn shell's pipes are sockets that it has made read-only.

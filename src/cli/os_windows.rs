@@ -35,6 +35,10 @@ impl Interrupts {
     }
 }
 
+pub fn stdin_is_device() -> bool {
+    io::IsTerminal::is_terminal(&io::stdin())
+}
+
 pub fn stdin_is_redirected() -> bool {
     false
 }

@@ -19,6 +19,12 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Fault> {
     copy(bytes.as_ref(), io::stdout().lock())
 }
 
+/// A flat JSON object with a space after each colon and comma, which scripts for ypi 0.6 match on.
+pub fn spaced(object: serde_json::Value) -> String {
+    let fields = object.as_object().into_iter().flatten().map(|(name, value)| format!("{name:?}: {value}"));
+    format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+}
+
 /// One message, in one write, so that those of parallel commands do not mix.
 pub fn note(message: impl Display) {
     io::stderr().write_all(format!("{message}\n").as_bytes()).ok();

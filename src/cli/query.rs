@@ -67,12 +67,14 @@ impl Delegation for Args {
         if self.fork && !in_agent {
             note("There is no conversation to fork outside an agent's shell, so the child starts afresh.");
         }
-        let input = match (&self.context, &self.context_file) {
+        let inherits = in_agent && self.context.is_none() && self.resume.is_none();
+        let file = self.context_file.clone().or_else(|| Input::variable().filter(|_| inherits));
+        let input = match (&self.context, &file) {
             (Some(_), _) => None,
             (None, Some(path)) => Input::named(path, "--context-file")?,
             (None, None) => Input::implied("--context-file"),
         };
-        let (file, fork) = (self.context_file.as_ref().filter(|_| input.is_none()), self.fork && in_agent);
+        let (file, fork) = (file.filter(|_| input.is_none()), self.fork && in_agent);
         Ok((
             json!({ "context": self.context, "context_file": file, "fork": fork, "resume": self.resume }),
             input,

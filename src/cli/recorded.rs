@@ -11,7 +11,7 @@ use crate::store::{Run, Store};
 pub struct Recorded {
     /// `None` before anything has been recorded.
     pub store: Option<Store>,
-    cwd: PathBuf,
+    pub cwd: PathBuf,
     /// The run that the command belongs to, or that `RLM_TRACE_ID` names.
     own: Option<RunId>,
     /// The agent whose shell this is.

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::output::{inert, note, print};
-use super::recorded::{Recorded, minute};
+use super::recorded::Recorded;
 use crate::fault::Fault;
-use crate::trace::transcript;
+use crate::settings::{Settings, Sources};
+use crate::trace::transcript::{self, Entry};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,7 +44,10 @@ enum Action {
         last: bool,
     },
     /// Print the lines that match a regular expression, in upper or lower case
-    Grep { pattern: String },
+    Grep {
+        #[arg(allow_hyphen_values = true)]
+        pattern: String,
+    },
 }
 
 struct Listed {
@@ -86,8 +90,17 @@ fn listed(only_current: bool) -> Result<Vec<Listed>, Fault> {
     Ok(all)
 }
 
-fn entries(path: &Path) -> Result<Vec<transcript::Entry>, Fault> {
-    transcript::read(path).map_err(|error| Fault::new(format!("Cannot read {}: {error}", path.display())))
+fn read<T>(path: &Path, reader: fn(&Path) -> std::io::Result<T>) -> Result<T, Fault> {
+    reader(path).map_err(|error| Fault::new(format!("Cannot read {}: {error}", path.display())))
+}
+
+/// `text`, which is all or part of an entry, after the name of its speaker.
+fn said(entry: &Entry, text: &str) -> String {
+    match entry.speaker.split_once(' ') {
+        Some(("call", tool)) => format!("assistant: [{tool}] {text}\n"),
+        Some((_, tool)) => format!("[{tool} result]: {text}\n"),
+        None => format!("{}: {text}\n", entry.speaker),
+    }
 }
 
 fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
@@ -106,48 +119,74 @@ fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
     })
 }
 
-fn grep(pattern: &str, only_current: bool) -> Result<ExitCode, Fault> {
+fn grep(pattern: &str, only_current: bool) -> Result<(), Fault> {
     let regex = regex::RegexBuilder::new(pattern).case_insensitive(true).build();
     let regex = regex.map_err(|error| Fault::new(format!("Bad pattern: {error}")))?;
-    let mut code = ExitCode::FAILURE;
     for listed in listed(only_current)? {
         let mut found = String::new();
-        for entry in entries(&listed.path).inspect_err(|fault| note(fault)).unwrap_or_default() {
+        for entry in read(&listed.path, transcript::read).inspect_err(|fault| note(fault)).unwrap_or_default()
+        {
             for (line, at) in entry.text.lines().filter_map(|line| Some((line, regex.find(line)?))) {
                 let from = line.floor_char_boundary(at.start().saturating_sub(AROUND_MATCH));
-                let to = line.ceil_char_boundary(at.end() + AROUND_MATCH);
-                found += &format!("{}: {}: {}\n", listed.name(), entry.speaker, &line[from..to]);
-                code = ExitCode::SUCCESS;
+                let shown = &line[from..line.ceil_char_boundary(at.end() + AROUND_MATCH)];
+                let is_result = entry.speaker.starts_with("result ");
+                found += &if is_result { format!("toolResult: {shown}\n") } else { said(&entry, shown) };
             }
         }
-        print(inert(&found))?;
+        if !found.is_empty() {
+            print(inert(&format!("--- {} ---\n{found}\n", listed.name())))?;
+        }
     }
-    Ok(code)
+    Ok(())
+}
+
+fn show(path: &Path) -> Result<(), Fault> {
+    let entries = read(path, transcript::read)?;
+    if entries.is_empty() {
+        return Err(Fault::new(format!("{} holds no messages of a Pi session", path.display())));
+    }
+    let transcript::Summary { timestamp, cwd, .. } = read(path, transcript::summary)?;
+    let mut text = format!("=== Session: {timestamp} ===\n    cwd: {cwd}\n\n");
+    for entry in &entries {
+        let arguments = (entry.speaker == "call bash").then(|| serde_json::from_str(&entry.text).ok());
+        let arguments: serde_json::Value = arguments.flatten().unwrap_or_default();
+        text += &said(entry, arguments["command"].as_str().unwrap_or(&entry.text).trim_end());
+        text.push('\n');
+    }
+    print(inert(&text))
+}
+
+fn list(only_current: bool) -> Result<(), Fault> {
+    let (recorded, all) = (Recorded::open()?, listed(only_current)?);
+    if all.is_empty() {
+        note("No child has left a transcript here.");
+    }
+    let mut text = match recorded.current()?.filter(|_| only_current) {
+        Some(run) => format!("Sessions for trace {}:\n\n", run.id),
+        None => format!("All sessions in {}:\n\n", recorded.cwd.display()),
+    };
+    for listed in all {
+        if let Ok(file) = read(&listed.path, transcript::summary).inspect_err(|fault| note(fault)) {
+            let (name, transcript::Summary { timestamp, bytes, messages, .. }) = (listed.name(), file);
+            text += &format!(
+                "  {name:50} {bytes:6} bytes  {messages:3} msgs  {timestamp:.19}  {}\n",
+                listed.summary
+            );
+        }
+    }
+    print(inert(&text))
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    let text: String = match args.action.unwrap_or(Action::List) {
-        Action::Grep { pattern } => return grep(&pattern, args.trace),
-        Action::Read { file, .. } => {
-            let path = find(file, args.trace)?;
-            let entries = entries(&path)?;
-            if entries.is_empty() {
-                return Err(Fault::new(format!("{} holds no messages of a Pi session", path.display())));
-            }
-            entries
-                .iter()
-                .map(|entry| format!("[{}]\n{}\n\n", entry.speaker, entry.text.trim_end()))
-                .collect()
-        }
-        Action::List => {
-            let all = listed(args.trace)?;
-            if all.is_empty() {
-                note("No child has left a transcript here.");
-            }
-            all.iter()
-                .map(|listed| format!("{}  {}  {}\n", listed.name(), minute(listed.started), listed.summary))
-                .collect()
-        }
-    };
-    print(inert(&text)).map(|()| ExitCode::SUCCESS)
+    let sources = Sources { env: crate::launcher::variables().collect(), ..Sources::default() };
+    if !Settings::default().resolve(&sources).0.shared_sessions {
+        note("Transcripts are not shown, because RLM_SHARED_SESSIONS=0.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    match args.action.unwrap_or(Action::List) {
+        Action::Grep { pattern } => grep(&pattern, args.trace),
+        Action::Read { file, .. } => show(&find(file, args.trace)?),
+        Action::List => list(args.trace),
+    }
+    .map(|()| ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! Writes a run's events from a thread of its own, in batches. A failure is reported once and
 //! never reaches the work that caused the event.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -11,7 +12,8 @@ use tokio::sync::oneshot;
 use super::{Run, Store};
 use crate::fault::Fault;
 use crate::home::Home;
-use crate::record::{Event, Record, Totals};
+use crate::ids::ChildId;
+use crate::record::{Event, Record, Status, Totals};
 
 /// Events gather for this long, so that a busy run costs few transactions.
 const GATHER: Duration = Duration::from_millis(25);
@@ -39,7 +41,7 @@ pub struct Journal {
 impl Journal {
     pub fn start(run: Run, outlets: Outlets) -> Self {
         let (entries, queue) = channel();
-        let writer = Writer { run, outlets, stores: [None, None], reported: false };
+        let writer = Writer { run, outlets, stores: [None, None], running: HashSet::new(), reported: false };
         Self { entries, writer: std::thread::spawn(move || writer.run(&queue)).thread().clone() }
     }
 
@@ -70,6 +72,8 @@ struct Writer {
     outlets: Outlets,
     /// The lasting store and the temporary one, once they are open.
     stores: [Option<Store>; 2],
+    /// Children whose start is in the trace file, and whose end is not.
+    running: HashSet<ChildId>,
     reported: bool,
 }
 
@@ -117,33 +121,52 @@ impl Writer {
         Ok(opened(lasting, &Store::path(&self.outlets.home))?.write(&self.run, wordless.iter())?)
     }
 
-    fn trace(&self, events: &[Event]) -> Result<(), Fault> {
+    fn trace(&mut self, events: &[Event]) -> Result<(), Fault> {
         let Some(path) = &self.outlets.trace_file else { return Ok(()) };
-        let lines = events.iter().filter_map(|event| match event {
-            Event::Changed(record) => Some(self.trace_line(record)),
-            _ => None,
-        });
+        let mut lines = String::new();
+        for event in events {
+            let Event::Changed(record) = event else { continue };
+            // A finished child's record changes again when its change is applied.
+            let is_news = match record.ended {
+                None => self.running.insert(record.id.clone()),
+                Some(_) => self.running.remove(&record.id),
+            };
+            if is_news {
+                lines += &self.trace_line(record);
+            }
+        }
         let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
-        file.and_then(|mut file| file.write_all(lines.collect::<String>().as_bytes()))
+        file.and_then(|mut file| file.write_all(lines.as_bytes()))
             .map_err(|error| Fault::new(format!("Cannot write PI_TRACE_FILE {}: {error}", path.display())))
     }
 
+    /// The fields of ypi 0.6, in its order. There, as here, a bare `depth` is the caller's.
     fn trace_line(&self, record: &Record) -> String {
         let at = SystemTime::UNIX_EPOCH + Duration::from_millis(record.ended.unwrap_or(record.started));
-        let (at, depth, trace, call) =
-            (humantime::format_rfc3339_millis(at), record.depth, &self.run.id, record.number());
-        let state = match (record.ended, record.spend.known()) {
-            (None, _) => format!("STARTED model={}", record.model),
-            (Some(_), cost) => {
-                let cost = cost.map_or("unknown".to_owned(), |usd| format!("{usd:.6}"));
-                format!(
-                    "COMPLETED status={} elapsed={:.3}s cost={cost}",
-                    record.status,
-                    record.elapsed_ms() as f64 / 1e3
-                )
-            }
+        let at = humantime::format_rfc3339_millis(at).to_string();
+        let (depth, status) = (record.depth, record.status);
+        let (caller, names) =
+            (depth.saturating_sub(1), format!("call={} trace={}", record.number(), self.run.id));
+        if record.ended.is_none() {
+            let (clock, pid, model) = (&at[11..23], std::process::id(), &record.model);
+            let prompt = if self.outlets.temporary.is_some() { "" } else { &record.task };
+            return format!(
+                "[{clock}] depth={caller}→{depth} PID={pid} {names} model={model} prompt: {prompt:.120}\n"
+            );
+        }
+        let exit = match status {
+            Status::Ok => 0,
+            Status::Timeout => 124,
+            Status::Cancelled => 130,
+            Status::Running | Status::Failed | Status::Budget => 1,
         };
-        format!("[{at}] depth={depth} trace={trace} call={call} {state}\n")
+        format!(
+            "[{at}] depth={caller} COMPLETED exit={exit} elapsed={}s {names} status={status} \
+             cost={{\"cost\": {}, \"tokens\": {}}}\n",
+            (record.elapsed_ms() + 500) / 1000,
+            serde_json::json!(record.spend.known()),
+            record.spend.tokens,
+        )
     }
 }
 

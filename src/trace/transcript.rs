@@ -16,6 +16,28 @@ pub struct Entry {
     pub at: u64,
 }
 
+/// What the first line of a session file says, and how much follows it.
+pub struct Summary {
+    pub timestamp: String,
+    pub cwd: String,
+    pub bytes: u64,
+    pub messages: u64,
+}
+
+pub fn summary(path: &Path) -> io::Result<Summary> {
+    let file = File::open(path)?;
+    let bytes = file.metadata()?.len();
+    let mut lines = BufReader::new(text::decoded(file)).split(b'\n');
+    let header: Value =
+        serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default()).unwrap_or_default();
+    let [timestamp, cwd] = ["timestamp", "cwd"].map(|name| header[name].as_str().unwrap_or("?").to_owned());
+    let mut messages = 0;
+    for line in lines {
+        messages += u64::from(line?.starts_with(br#"{"type":"message""#));
+    }
+    Ok(Summary { timestamp, cwd, bytes, messages })
+}
+
 fn entries_of(line: &Value) -> Vec<Entry> {
     let message = if line["type"] == "custom_message" { line } else { &line["message"] };
     let at = message["timestamp"].as_u64().unwrap_or_default();

@@ -79,8 +79,24 @@ test("--fork and --resume carry a conversation, and rlm_sessions sees it at once
   const w = await world(t, script, { env });
   for (const args of [[], ["--no-session"]]) {
     const text = firstText(await w.pi("Go, marmalade", {}, args));
-    assert.match(text, /^knows: true\nremembers: true\n.*\[user\]\nAgain.*└─ c1 +ok/s);
+    assert.match(text, /^knows: true\nremembers: true\n.*\nuser: Again.*└─ c1 +ok/s);
   }
+});
+
+test("CONTEXT and RLM_CHILD_MODEL can be set for one command", async (t) => {
+  const commands = [
+    "rlm_query Repeat",
+    "CONTEXT=b.txt RLM_CHILD_MODEL=other rlm_query Repeat",
+    "echo piped | CONTEXT=b.txt rlm_query Repeat",
+    "CONTEXT=b.txt rlm_map Repeat --reduce Repeat",
+  ];
+  const script = story({
+    Go: bash("echo own | rlm_query Inner"),
+    Inner: bash(commands.join("; ")),
+    Repeat: ({ task, model }) => `${model}:${/\b(own|second|piped)$/m.exec(task)?.[1]}`,
+  });
+  const w = await world(t, script, { env, repo: "git", files: { "b.txt": "second\n" } });
+  assert.match(firstText(await w.pi("Go")), /^main:own\nother:second\nmain:piped\nmain:second$/m);
 });
 
 test("no change to its environment lifts a child's limits", async (t) => {

@@ -36,6 +36,7 @@ const sentinel = (w: World, job) => until(() => existsSync(job.sentinel) && w.re
 test("a pipe is the context, stdout is the answer, and rlm_cost is the provider's bill", async (t) => {
   const { w, sh } = await terminal(t, echoContext);
   assert.equal((await sh("rlm_cost")).stdout, "$0.000000\n");
+  assert.match((await sh("rlm_cost --json")).stdout, /^\{"cost": 0(\.0)?, "tokens": 0, "calls": 0\}\n$/);
   const run = await sh("echo 'one two' | rlm_query '- Repeat it'");
   assert.deepEqual(seen(run), { code: 0, stdout: "one two\n", stderr: "" });
   assert.equal(w.model.count, 1);
@@ -76,6 +77,7 @@ test("failures, limits and timeouts have their exit codes, and leave stdout empt
     ["rlm_query --budget 0.0000001 Hang", 1, /^Budget exceeded/],
     ["RLM_MAX_CALLS=0 rlm_query Hang", 1, /^Max calls exceeded/],
     ["RLM_DEPTH=3 rlm_query Hang", 1, /^Max depth exceeded/],
+    ["RLM_DEPTH=deep rlm_query Hang", 1, /^Bad setting RLM_DEPTH/],
     ["RLM_BUDGET=lots rlm_query Hang", 1, /^Bad setting RLM_BUDGET/],
     ["rlm_query", 1, /Usage: rlm_query/],
     ["rlm_query --frok Hang", 1, /no option --frok/],
@@ -124,6 +126,7 @@ test("a slow pipeline is awaited, and a caller's silent pipe is not", async (t) 
   const { w, sh } = await terminal(t, echoContext);
   const callersFifo = "mkfifo fifo; exec 3<>fifo; rlm_query Repeat <fifo 3>&-; exit $?";
   const named = w.start(YPI, ["query", "--context-file", "-", "Repeat"]);
+  const meant = w.start(YPI, ["query", "Repeat"], { RLM_STDIN: "1" });
   const [slow, socket, fifo, timed] = await Promise.all([
     sh("{ sleep 8; echo late; } | rlm_query Repeat"),
     w.start(YPI, ["query", "Repeat"]).ended,
@@ -136,8 +139,10 @@ test("a slow pipeline is awaited, and a caller's silent pipe is not", async (t) 
     assert.match(run.stderr, /open but silent/);
   }
   assert.equal(timed.code, 124);
-  named.process.stdin.end("at last");
-  assert.equal((await named.ended).stdout, "at last\n");
+  for (const run of [named, meant]) {
+    run.process.stdin.end("at last");
+    assert.equal((await run.ended).stdout, "at last\n");
+  }
 });
 
 test("input that comes after the child has started without it is an error", async (t) => {
@@ -248,15 +253,22 @@ test("rlm_sessions and ypi trace show a finished run, and keep its words as text
   assert.doesNotMatch(w.read("run.html"), /<script|https?:/);
 
   const [first, second] = [`${trace.id}_d1_c1.jsonl`, `${trace.id}_d2_c2.jsonl`];
-  assert.match((await sh("rlm_sessions --trace")).stdout, new RegExp(`^${first} .* Outer\n${second} `));
-  assert.match((await sh(`rlm_sessions read ${first}`)).stdout, /\[call rlm_query\].*\[assistant\]\nouter answer/s);
+  const row = (name: string) => `  ${name} +\\d+ bytes +[1-9] msgs  \\d{4}-\\d\\d-\\d\\dT[\\d:]{8}  ok `;
+  const list = `^Sessions for trace ${trace.id}:\n\n${row(first)}.* Outer\n${row(second)}`;
+  assert.match((await sh("rlm_sessions --trace")).stdout, new RegExp(list));
+  assert.match(
+    (await sh(`rlm_sessions read ${first}`)).stdout,
+    /^=== Session: \S+ ===\n {4}cwd: \S+\n\nuser: .*\nassistant: \[rlm_query\] \{.*\n\[rlm_query result\]: .*\nassistant: outer answer\n\n$/s,
+  );
   const last = (await sh("rlm_sessions read --last")).stdout;
-  assert.match(last, /\[assistant\]\nneedle/);
+  assert.match(last, /^assistant: needle/m);
   assert.ok(!last.includes("\u001b"));
-  assert.ok((await sh("rlm_sessions grep -t 'NEED.E'")).stdout.includes(`${second}: assistant: needle`));
-  assert.equal((await sh("rlm_sessions grep absent")).code, 1);
+  assert.ok((await sh("rlm_sessions grep -t 'NEED.E'")).stdout.includes(`--- ${second} ---\nassistant: needle`));
+  assert.deepEqual(seen(await sh("rlm_sessions grep --absent")), { code: 0, stdout: "", stderr: "" });
+  const unshared = await sh("RLM_SHARED_SESSIONS=0 rlm_sessions read --last");
+  assert.deepEqual([unshared.code, unshared.stdout], [0, ""]);
   w.write({ "cut.jsonl": `${w.read(outer.transcript)}{"type":"mess` });
-  assert.match((await sh("rlm_sessions read cut.jsonl")).stdout, /outer answer\n\n\[gap\]\nLine \d+ is not JSON/);
+  assert.match((await sh("rlm_sessions read cut.jsonl")).stdout, /outer answer\n\ngap: Line \d+ is not JSON/);
 });
 
 test("ypi is Pi with the extension, and leaves Pi its own commands", async (t) => {
@@ -270,6 +282,40 @@ test("ypi is Pi with the extension, and leaves Pi its own commands", async (t) =
   assert.match((await sh("rlm_map --help")).stdout, /Usage: rlm_map .*Examples:/s);
   const complete = "COMP_WORDS=(rlm_query --pat); COMP_CWORD=1; _rlm_query rlm_query --pat rlm_query; echo $COMPREPLY";
   assert.equal((await sh(`source <(ypi completions bash); ${complete}`)).stdout, "--patch\n");
+});
+
+test("ypi takes --quiet, and RLM_MODEL chooses the top agent's model unless --model does", async (t) => {
+  const { w, sh } = await terminal(t, story({ Go: call("rlm_query", { prompt: "Sum" }), Sum: "4" }));
+  for (const [line, model] of [
+    ["RLM_PROVIDER=scripted RLM_MODEL=other ypi -q -p Go", "other"],
+    ["RLM_MODEL=other ypi --quiet --model scripted/free -p Go", "free"],
+    ["RLM_PROVIDER=scripted ypi -p Go", "main"],
+  ]) {
+    const before = w.model.count;
+    assert.deepEqual([line, (await sh(line)).code], [line, 0]);
+    assert.deepEqual(
+      w.model.requests.slice(before).map((request) => request.model),
+      [model, model, model],
+    );
+  }
+});
+
+test("PI_TRACE_FILE has the lines of ypi 0.6, two for each child", async (t) => {
+  const script = story({
+    Go: [call("rlm_query", { prompt: "Edit" }), call("rlm_jobs", { action: "apply", id: "c1" }), "done"],
+    Edit: [call("write", { path: "a.txt", content: "new\n" }), "done"],
+    Hang: { fault: "hang" },
+  });
+  const { w, sh } = await terminal(t, script, { repo: "git" });
+  const env = { PI_TRACE_FILE: join(w.dir, "trace.log") };
+  await sh("ypi -p Go; RLM_SHARED_SESSIONS=0 RLM_TIMEOUT=1 rlm_query --tools none Hang", env);
+  assert.equal(w.read("a.txt"), "new\n");
+  const lines = w.read(env.PI_TRACE_FILE).split("\n");
+  assert.match(lines[0], /^\[\d\d:\d\d:\d\d\.\d{3}\] depth=0→1 PID=\d+ call=1 trace=\w+ .*prompt: Edit$/);
+  assert.match(lines[1], /^\[\d{4}-\S+\] depth=0 COMPLETED exit=0 elapsed=\d+s call=1 /);
+  const { cost, tokens } = JSON.parse(lines[1].split("cost=")[1]);
+  assert.ok(cost > 0 && tokens > 0);
+  assert.match(lines.slice(2).join("\n"), /^.* prompt: \n.* COMPLETED exit=124 .*\n$/);
 });
 
 test("ypi doctor passes a sound installation, and names each fault with its fix", async (t) => {

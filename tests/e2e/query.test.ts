@@ -333,10 +333,7 @@ test("PI_TRACE_FILE gets a line at each start and end, and RLM_EXTENSIONS=0 stop
     story({ Start: ask({ prompt: "Child" }), Child: ({ tools }) => `${tools.includes("rlm_query")}` }),
   );
   assert.match((await w.pi("Start", { PI_TRACE_FILE: "trace.log", RLM_EXTENSIONS: "0" })).answer, /^false/);
-  assert.match(
-    w.read("trace.log"),
-    /^\[\S+\] depth=1 trace=\w+ call=1 STARTED .*\n\[\S+\] depth=1 trace=\w+ call=1 COMPLETED status=ok elapsed=[\d.]+s cost=\$0\.\d{6}\n$/,
-  );
+  assert.match(w.read("trace.log"), /^\[\S+\] depth=0→1 .* prompt: Child\n\[\S+\] depth=0 COMPLETED exit=0 .*\n$/);
 });
 
 test("all tools and prompt text add at most 5,800 bytes to a request", async (t) => {

@@ -31,9 +31,15 @@ pub struct Input {
 }
 
 impl Input {
-    /// Standard input, unless it is a terminal.
+    /// Standard input, unless it is a terminal. `RLM_STDIN` says that it is meant.
     pub fn implied(flag: &'static str) -> Option<Self> {
-        (!io::stdin().is_terminal()).then(|| Self::of(io::stdin(), false, flag))
+        let meant = std::env::var_os("RLM_STDIN").is_some_and(|value| !value.is_empty());
+        (!io::stdin().is_terminal()).then(|| Self::of(io::stdin(), meant, flag))
+    }
+
+    /// The file that this command's `CONTEXT` names, if nothing is piped. An agent's Pi cannot see the variable.
+    pub fn variable() -> Option<String> {
+        std::env::var("CONTEXT").ok().filter(|path| os::stdin_is_device() && Path::new(path).is_file())
     }
 
     /// The stream that `path` names, if only this process can open it: `-`, `/dev/stdin`, `<(…)`.

@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cli::output::{note, print};
+use crate::cli::output::{note, print, spaced};
 use crate::cli::{arguments, os};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir, create_private_file};
@@ -79,7 +79,7 @@ impl Job {
         io::stderr().write_all(said.as_bytes()).ok();
         let pid = pid.ok_or_else(|| Fault::new("The job could not be started"))?;
         let line = json!({ "job_id": id, "output": job.output, "sentinel": job.sentinel(), "pid": pid });
-        print(format!("{line}\n"))?;
+        print(spaced(line) + "\n")?;
         let refused = || fs::read_to_string(job.sentinel()).ok().and_then(|code| code.trim().parse().ok());
         Ok(ExitCode::from(if started { 0 } else { refused().unwrap_or(1) }))
     }

@@ -124,9 +124,13 @@ fn serve(call: &ToolCall) -> Result<Served, Fault> {
     let (settings, invalid) =
         Settings::default().resolve(&Sources { env: call.env.clone(), ..Sources::default() });
     invalid.into_iter().next().map_or(Ok(()), Err)?;
-    let (depth, most) =
-        (call.env.get("RLM_DEPTH").and_then(|depth| depth.trim().parse().ok()), settings.max_depth);
-    if let Some(depth) = depth.or(Some(0)).filter(|depth| *depth >= most) {
+    let given = call.env.get("RLM_DEPTH").map(|depth| depth.trim()).filter(|depth| !depth.is_empty());
+    let depth: u32 = given.unwrap_or("0").parse().map_err(|_| {
+        Fault::new(format!("Bad setting RLM_DEPTH: {:?} is not a whole number", given.unwrap_or_default()))
+            .with_fix("Unset it.")
+    })?;
+    let most = settings.max_depth;
+    if depth >= most {
         return Err(Fault::new(format!(
             "Max depth exceeded: RLM_DEPTH is {depth}, and RLM_MAX_DEPTH is {most}"
         ))
