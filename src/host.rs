@@ -85,6 +85,8 @@ pub enum Stop {
     Length,
     /// The input does not fit the window.
     Overflow,
+    /// A gate or a failed tool ended the run.
+    Blocked,
     /// An error that may pass.
     Transient,
     Error,

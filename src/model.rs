@@ -17,7 +17,7 @@ const CAP_COVERS_THINKING: [&str; 4] = ["openai-", "azure-openai-", "google-", "
 
 /// Dollars for a million tokens.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Rates {
     pub input: f64,
@@ -25,7 +25,6 @@ pub struct Rates {
     pub cache_read: f64,
     pub cache_write: f64,
     /// These rates hold for requests with more input tokens than this.
-    #[serde(default)]
     #[cfg_attr(test, ts(optional))]
     pub input_tokens_above: Option<u64>,
 }
@@ -53,7 +52,7 @@ pub enum Billing {
     Metered,
     /// Dollars are notional.
     Subscription,
-    /// Dollars are unknown.
+    /// Dollars are unknown, unless the provider reports them with its answer.
     Unpriced,
 }
 

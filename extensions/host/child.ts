@@ -1,6 +1,7 @@
 /** A child as a Pi session in this process. It loads nothing from disk: all that it has is the top agent's. */
 
-import type { AssistantMessage, Context, Message } from "@earendil-works/pi-ai";
+import type { AssistantMessage, Context, Message, ToolResultMessage } from "@earendil-works/pi-ai";
+import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Host } from "./host.ts";
 import type * as P from "./protocol.d.ts";
@@ -19,6 +20,9 @@ export class Child {
   conversation?: Context;
   private session?: Pi.AgentSession;
   private answers: AssistantMessage[] = [];
+  /** The results of the latest answer's tool calls. */
+  private results: ToolResultMessage[] = [];
+  private scripts = false;
   private aborted = false;
   private readonly running = new Set<Promise<unknown>>();
   private readonly host: Host;
@@ -42,6 +46,8 @@ export class Child {
       return send(model, context, options);
     });
     const relays = setup.declared.filter((name) => name in RELAYS);
+    this.scripts = relays.includes("codemode");
+    if (this.scripts) addScriptWorkers(1);
     const customTools = this.forwarders(setup, origin);
     const { session } = await Pi.createAgentSession({
       cwd,
@@ -58,6 +64,10 @@ export class Child {
     this.session = session;
     session.subscribe((event) => {
       if (event.type === "message_end" && event.message.role === "assistant") this.answers.push(event.message);
+      if (event.type === "turn_end") this.results = event.toolResults;
+      // A summary after the last answer would serve nobody. Pi makes it before the next prompt, if one comes.
+      const answered = !session.state.isStreaming && this.answers.at(-1)?.stopReason === "stop";
+      if (event.type === "compaction_start" && answered) session.abortCompaction();
     });
   }
 
@@ -65,7 +75,13 @@ export class Child {
     this.answers = [];
     if (!this.aborted) await this.session?.prompt(message, { expandPromptTemplates: false });
     const replies = this.answers.map((answer) => this.host.meter.reply(answer));
-    const last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
+    let last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
+    if (last.stop === "done" && this.results.length > 0) {
+      // No answer followed the results: a tool or a gate ended the run with `terminate`.
+      const text = this.results.map(({ content }) => contentText(content, "\n")).join("\n");
+      const failed = this.results.some(({ isError }) => isError);
+      last = failed ? { text: "", stop: "blocked", error: text } : { ...last, text };
+    }
     return last.stop === "done" ? last : { ...last, text: replies.findLast((reply) => reply.text)?.text ?? "" };
   }
 
@@ -83,6 +99,7 @@ export class Child {
 
   async close(): Promise<void> {
     this.aborted = true;
+    if (this.scripts) addScriptWorkers(-1);
     this.session?.dispose();
     await Promise.allSettled(this.running);
   }
@@ -159,6 +176,12 @@ export class Child {
       reload: async () => {},
     };
   }
+}
+
+/** Pi runs two scripts at once in a process. A child brings its own room, since its parent's script may be waiting for it. */
+function addScriptWorkers(count: number): void {
+  const workers = Number(process.env.PI_CODEMODE_MAX_WORKERS);
+  process.env.PI_CODEMODE_MAX_WORKERS = String((Number.isInteger(workers) && workers > 0 ? workers : 2) + count);
 }
 
 async function loadRelays(names: string[]): Promise<Pi.LoadExtensionsResult> {

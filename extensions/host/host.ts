@@ -66,6 +66,7 @@ export class Host {
     const { text, structured, isError } = output;
     signal?.removeEventListener("abort", cancel);
     if (caller.agent === "top") this.reportUsage();
+    hop?.onOutput?.(output);
     return {
       content: [{ type: "text", text }],
       details: watched?.(output) ?? {},
@@ -220,14 +221,22 @@ export class Host {
       throw new Error(
         "This shell belongs to another extension, so its commands cannot pass the gates. Use the tool instead.",
       );
+    let own: P.ToolOutput | undefined;
+    const onOutput = (output: P.ToolOutput): void => {
+      own = output;
+    };
     const result = await this.tools.forward(
-      { agent, origin, name, ticket, dry, scripted: true },
+      { agent, origin, name, ticket, dry, scripted: true, onOutput },
       args as object,
       undefined,
     );
+    const text = contentText(result.content, "\n");
+    // Pi drops the structured result whenever a hook returns content. Words that a hook changed stay changed.
+    const kept =
+      own?.structured && own.text !== text ? { ...own.structured, answer: text, value: undefined } : own?.structured;
     return {
-      text: contentText(result.content, "\n"),
-      structured: result.structuredContent ?? null,
+      text,
+      structured: result.structuredContent ?? kept ?? null,
       isError: result.isError === true,
     };
   }

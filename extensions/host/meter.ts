@@ -9,7 +9,7 @@ import type {
   SimpleStreamOptions,
 } from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
-import { type Models, stopOf, synthetic } from "./models.ts";
+import { type Models, noUsage, stopOf, synthetic, usageOf } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import type { Stream } from "./runtime.ts";
 import type { Live } from "./top.ts";
@@ -79,7 +79,7 @@ export class Meter {
       outgrown = core.settle(permit.id, settlement);
       this.onSettled();
       if (outgrown === null) return message;
-      cutOff = { ...message, usage: synthetic(model, {}).usage };
+      cutOff = { ...message, usage: noUsage() };
     }
   }
 
@@ -112,7 +112,7 @@ export class Meter {
           synthetic(model, { stopReason: "error", errorMessage: String(error) }),
         );
     const settlement: P.Settlement = {
-      usage: message.usage,
+      usage: usageOf(message),
       stop: unsent ? "refused" : stopOf(message),
       error: message.errorMessage ?? null,
       streamed: accepted ?? partial !== undefined,

@@ -8,6 +8,7 @@ import type { PrivateRuntime } from "./runtime.ts";
 
 /** Pi's defaults, which it does not export. Higher levels get the last. */
 const THINKING_BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16384 };
+const KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
 
 export class Models {
   private readonly runtime: PrivateRuntime;
@@ -99,10 +100,18 @@ export class Models {
 /** The provider's count of everything up to the end of this message, if it is an answer of `model`. */
 function countedTokens(message: Message, model: Model<Api>): number {
   if (message.role !== "assistant" || message.model !== model.id || message.provider !== model.provider) return 0;
-  const { input, cacheRead, cacheWrite, output } = message.usage;
-  return message.stopReason === "error" || message.stopReason === "aborted"
-    ? 0
-    : input + cacheRead + cacheWrite + output;
+  return message.stopReason === "error" || message.stopReason === "aborted" ? 0 : usageOf(message).totalTokens;
+}
+
+/** Pi takes an extension's usage as it comes: estimates with fractions, or NaN where a price is missing. */
+export function usageOf({ usage }: AssistantMessage): P.Usage {
+  const parts = (of: (kind: (typeof KINDS)[number]) => number): number[] => KINDS.map((kind) => of(kind) || 0);
+  const named = ([input, output, cacheRead, cacheWrite]: number[]) => ({ input, output, cacheRead, cacheWrite });
+  const sum = (all: number[]): number => all.reduce((total, part) => total + part);
+  const tokens = parts((kind) => Math.max(0, Math.ceil(usage?.[kind])));
+  const costs = parts((kind) => usage?.cost?.[kind]);
+  const cost = { ...named(costs), total: usage?.cost?.total || sum(costs) };
+  return { ...named(tokens), totalTokens: sum(tokens), cost };
 }
 
 function measure(message: Message, size: { bytes: number; images: number }): void {
@@ -122,10 +131,13 @@ export function stopOf(message: AssistantMessage): P.Stop {
   return isRetryableAssistantError(message) ? "transient" : "error";
 }
 
+export function noUsage(): P.Usage {
+  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  return { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } };
+}
+
 /** An answer that no provider gave. */
 export function synthetic(model: Model<Api>, fields: Partial<AssistantMessage>): AssistantMessage {
-  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
-  const usage = { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } };
   const { api, provider, id } = model;
   return {
     role: "assistant",
@@ -133,7 +145,7 @@ export function synthetic(model: Model<Api>, fields: Partial<AssistantMessage>):
     api,
     provider,
     model: id,
-    usage,
+    usage: noUsage(),
     stopReason: "stop",
     timestamp: Date.now(),
     ...fields,

@@ -154,7 +154,7 @@ transcript: string | null,
  */
 fork: ChildId | null, };
 
-export type Stop = "done" | "length" | "overflow" | "transient" | "error" | "aborted" | "refused";
+export type Stop = "done" | "length" | "overflow" | "blocked" | "transient" | "error" | "aborted" | "refused";
 
 /**
  * How a model's turn ended.

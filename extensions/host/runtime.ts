@@ -49,14 +49,22 @@ export class PrivateRuntime {
     return runtime;
   }
 
-  /** False for a model that the user or an extension defined without a `cost`. */
+  /**
+   * False for a model that the user or an extension defined without a `cost`. Pi's catalogue has zeros
+   * for routers and prepaid plans too, so there only a model's name says that it is free.
+   */
   statesPrice(model: Model<Api>): boolean {
-    const { config } = this.shared as unknown as { config: { getProvider(id: string): ProviderEntry | undefined } };
+    const { config, builtins } = this.shared as unknown as {
+      config: { getProvider(id: string): ProviderEntry | undefined };
+      builtins: Map<string, unknown>;
+    };
     const entries = [
       config.getProvider(model.provider),
       this.shared.getRegisteredProviderConfig(model.provider) as ProviderEntry,
     ];
     const defined = entries.flatMap((entry) => entry?.models?.find(({ id }) => id === model.id) ?? []);
-    return defined.length === 0 || defined.some(({ cost }) => cost) || !!entries[0]?.modelOverrides?.[model.id]?.cost;
+    if (entries[0]?.modelOverrides?.[model.id]?.cost) return true;
+    if (defined.length > 0) return defined.some(({ cost }) => cost);
+    return !builtins.has(model.provider) || model.id.endsWith("free");
   }
 }

@@ -10,6 +10,7 @@ import type { Api, Model } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import { unlessAborted } from "./meter.ts";
+import { noUsage } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import type { Live } from "./top.ts";
 
@@ -39,6 +40,8 @@ export interface Hop {
   dry?: boolean;
   /** A script reads the result, not a model. */
   scripted?: boolean;
+  /** Gets a recursion tool's result before the user's hooks do. */
+  onOutput?: (output: P.ToolOutput) => void;
 }
 
 /** Pi names a call that a tool makes `<calling id>/<n>`. */
@@ -55,9 +58,14 @@ export class Tools {
   private readonly hops = new AsyncLocalStorage<Hop & { tool?: object }>();
   private readonly wrappedInPlace = new WeakSet<object>();
   private wrapped = false;
+  /** How Pi names this extension as the source of a tool. */
+  private source?: string;
+  /** Tools that another extension took over after they were wrapped. */
+  private readonly taken = new Set<string>();
 
   constructor(live: Live) {
     this.live = live;
+    live.pi.on("tool_result", (event) => this.countUsage(event));
   }
 
   /** The id rules out a call of the top agent that merely started inside a child's hook. */
@@ -69,9 +77,10 @@ export class Tools {
   facts(ctx: Pi.ExtensionToolContext): P.ToolFacts[] {
     const { pi } = this.live;
     this.wrap();
+    const all = this.current();
     const active = new Set(pi.getActiveTools());
     const callable = new Set(ctx.tools.map((tool) => tool.name));
-    return pi.getAllTools().map(({ name, annotations, sourceInfo, parameters }) => ({
+    return all.map(({ name, annotations, sourceInfo, parameters }) => ({
       name,
       active: active.has(name),
       callable: callable.has(name),
@@ -90,7 +99,6 @@ export class Tools {
         signal: signal ?? new AbortController().signal,
       }),
     );
-    // The top agent's call already counts the usage of the tools that it runs.
     const result = outcome.then(({ result, isError }): Result => ({ ...result, usage: undefined, isError }));
     const aborted = (): Result => ({
       content: [{ type: "text", text: "Operation aborted" }],
@@ -114,6 +122,22 @@ export class Tools {
     if (this.builtIn.has("bash")) return;
     const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "" });
     Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET: env.YPI_SOCKET, YPI_TOKEN: env.YPI_TOKEN }, bin));
+  }
+
+  /** Pi would add a tool's usage to the starting call's, which a background child outlives. */
+  private countUsage({ toolCallId, toolName, usage }: Pi.ToolResultEvent): Pi.ToolResultEventResult | undefined {
+    if (!usage || !this.hop(toolCallId)) return undefined;
+    this.live.pi.appendUsage({ kind: "rlm", provider: "tool", model: toolName, usage });
+    return { usage: noUsage() };
+  }
+
+  /** Pi's tools as of now. An extension can register one at any time, in a command say. */
+  private current(): Pi.ToolInfo[] {
+    const all = this.live.pi.getAllTools();
+    for (const { name, sourceInfo } of all) {
+      if (sourceInfo.path !== this.source && this.builtIn.delete(name)) this.taken.add(name);
+    }
+    return all;
   }
 
   /** Waits for the first need, by when every other extension has claimed the tools that it wants. */
@@ -149,10 +173,13 @@ export class Tools {
       });
     }
     pi.setActiveTools(active);
+    this.source = pi.getAllTools().find(({ name }) => this.builtIn.has(name))?.sourceInfo.path;
   }
 
   private isForeign(name: string): boolean {
-    return PLACED.includes(name as never) && !this.builtIn.has(name);
+    if (!PLACED.includes(name as never)) return false;
+    this.current();
+    return !this.builtIn.has(name);
   }
 
   /** Another extension's tool cannot be registered again, so its entry in Pi's list is wrapped. */
@@ -188,6 +215,9 @@ export class Tools {
       const path = name === "bash" ? null : plainPath(params.path || ".");
       const placement = await core.place(agent, { tool: name, path, command });
       signal?.throwIfAborted();
+      if (this.taken.has(name) && !SEARCH.includes(name) && !params.path && placement.cwd !== this.live.ctx.cwd) {
+        throw new Error(`Another extension has taken over ${name}, which cannot be confined to this child's files.`);
+      }
       if (name === "bash") this.shells.set(agent, hop && this.isForeign(name) ? hop.origin : { id, ctx });
       const there = hop
         ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })

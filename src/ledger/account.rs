@@ -59,10 +59,10 @@ impl Account {
         std::iter::successors(Some(self), |account| account.parent.as_deref())
     }
 
-    /// By default, dollars are limited where they are real, and tokens where they are not.
+    /// By default, dollars are limited where they may be real, and tokens where they may not.
     pub(super) fn counts(&self, limit: Limit, billing: Billing) -> bool {
         match limit {
-            Limit::Budget if self.defaults => billing == Billing::Metered,
+            Limit::Budget if self.defaults => billing != Billing::Subscription,
             Limit::Tokens if self.defaults => billing != Billing::Metered,
             _ => true,
         }
@@ -75,10 +75,12 @@ impl Account {
     pub(super) fn fit(&self, demand: PerLimit<u64>, billing: Billing) -> Fit {
         let books = self.books.lock();
         let mut fit = Fit::Now;
-        for limit in self.limits(billing).filter(|&limit| demand[limit] > 0) {
+        // Nothing can be reserved without a price, so reported costs stop it only once they pass the cap.
+        let unknown = |limit| limit == Limit::Budget && billing == Billing::Unpriced;
+        for limit in self.limits(billing).filter(|&limit| demand[limit] > 0 || unknown(limit)) {
             let Some(cap) = books.caps[limit] else { continue };
             let (used, needed) = (books.used(limit), demand[limit]);
-            if needed > cap.saturating_sub(used) {
+            if used.saturating_add(needed) > cap {
                 return Fit::Never(Exceeded { limit, cap, used, needed, by_default: self.defaults });
             }
             if needed > cap.saturating_sub(used + books.held(limit)) {

@@ -56,6 +56,11 @@ impl Inbox {
             }
         });
     }
+
+    /// Undoes a claim. False if the result has come meanwhile, so that no message will bring it.
+    pub fn unclaim(&self, id: &ChildId) -> bool {
+        self.0.send_if_modified(|mail| mail.claimed.remove(id))
+    }
 }
 
 impl Supervisor {
@@ -86,21 +91,19 @@ impl Supervisor {
             });
             if !results.is_empty() && !agent.scope.stop.is_cancelled() {
                 let room = share_of(window, results.len());
-                let texts = results.iter().map(|outcome| {
-                    let Outcome { record, .. } = &**outcome;
-                    format!(
-                        "Result of {} ({}):\n{}",
-                        record.id,
-                        record.task,
-                        supervisor.present(outcome, room).text
-                    )
-                });
+                let texts = results.iter().map(|outcome| supervisor.letter(outcome, room));
                 // After Esc, no new request may follow.
                 let wake = results.iter().any(|outcome| outcome.record.status != Status::Cancelled);
                 supervisor.post(&agent, texts.collect::<Vec<_>>().join("\n\n"), wake).await;
             }
             inbox.send_modify(|mail| mail.sending -= 1);
         });
+    }
+
+    /// A background result as a message.
+    pub(super) fn letter(&self, outcome: &Outcome, room: usize) -> String {
+        let Outcome { record, .. } = outcome;
+        format!("Result of {} ({}):\n{}", record.id, record.task, self.present(outcome, room).text)
     }
 
     /// Posts the text that `work` ends with. The agent does not end before it has it.

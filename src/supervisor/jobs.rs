@@ -145,10 +145,10 @@ impl Call {
 
     /// The results of one job, or of all the caller's background children that are running.
     async fn wait(&self, id: Option<&ChildId>) -> Result<ToolOutput, Fault> {
+        let mine = |record: &Record| record.parent == self.agent.child_id() && record.background;
         let jobs = match id {
             Some(id) => vec![self.own_job(id).await?],
             None => {
-                let mine = |record: &Record| record.parent == self.agent.child_id() && record.background;
                 let mut jobs = Vec::new();
                 for record in self.supervisor.records(&self.agent.id).into_iter().filter(mine) {
                     if record.status == Status::Running || self.agent.inbox.holds(&record.id) {
@@ -158,28 +158,28 @@ impl Call {
                 jobs
             }
         };
-        jobs.iter().for_each(|job| self.agent.inbox.claim(&job.record().id, matches!(job, Job::Live(_))));
+        let claimed: Vec<_> = jobs.iter().filter(|job| mine(&job.record())).collect();
+        claimed.iter().for_each(|job| self.agent.inbox.claim(&job.record().id, matches!(job, Job::Live(_))));
         let (_waiting, share) = (self.agent.place.wait(), self.agent.allowance.share());
         let room = share.bytes(self.window()).min(share_of(self.window(), jobs.len()));
-        let mut outputs = Vec::new();
-        for job in jobs {
-            let outcome = match job {
-                Job::Live(node) => self.unless_cancelled(node.outcome()).await?,
-                Job::Finished(finished) => finished.outcome,
-            };
-            outputs.push(self.supervisor.present(&outcome, room));
-        }
+        // What is waited for has its own deadline, so only a cancellation ends the wait.
+        let all = futures::future::join_all(jobs.iter().map(Job::outcome));
+        let Some(outcomes) = self.scope.stop.run_until_cancelled(all).await else {
+            for job in claimed {
+                if !self.agent.inbox.unclaim(&job.record().id) {
+                    let text = self.supervisor.letter(&*job.outcome().await, room);
+                    self.supervisor.post(&self.agent, text, false).await;
+                }
+            }
+            return Err(Fault::new("Cancelled"));
+        };
+        let outputs: Vec<_> = outcomes.iter().map(|outcome| self.supervisor.present(outcome, room)).collect();
         let texts: Vec<_> = outputs.iter().map(|output| output.text.as_str()).collect();
         Ok(ToolOutput {
             text: if texts.is_empty() { "Nothing is running.".to_owned() } else { texts.join("\n\n") },
             is_error: outputs.iter().any(|output| output.is_error),
             structured: json!({ "results": outputs.iter().map(|output| &output.structured).collect::<Vec<_>>() }),
         })
-    }
-
-    /// What is waited for has its own deadline, so only a cancellation ends the wait.
-    async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
-        self.scope.stop.run_until_cancelled(work).await.ok_or_else(|| Fault::new("Cancelled"))
     }
 
     async fn steer(&self, id: &ChildId, message: Option<String>) -> Result<ToolOutput, Fault> {

@@ -57,6 +57,7 @@ impl Failure {
             .with_fix("Ask for a shorter answer, pass less, or split the task."),
             Stop::Overflow => Fault::new(format!("The input does not fit the model's window: {error}"))
                 .with_fix("Pass less, or use rlm_map."),
+            Stop::Blocked => Fault::new(format!("A tool call ended the child: {error}")),
             Stop::Transient | Stop::Error | Stop::Aborted => {
                 Fault::new(format!("The model request failed: {error}"))
             }

@@ -44,6 +44,13 @@ impl Job {
             Self::Finished(finished) => finished.outcome.record.clone(),
         }
     }
+
+    pub async fn outcome(&self) -> Arc<Outcome> {
+        match self {
+            Self::Live(node) => node.outcome().await,
+            Self::Finished(finished) => finished.outcome.clone(),
+        }
+    }
 }
 
 impl Tree {
