@@ -66,7 +66,7 @@ function mayBeReworded(fact: string, text: string): boolean {
 
 function corpus(): void {
   const reducers = Object.entries(fs.existsSync(hypa) ? { ours, hypa: theirs } : { ours });
-  const rows = ["tuning", "held-out"].flatMap((set) =>
+  const rows = ["tuning", "tuning-2", "held-out"].flatMap((set) =>
     reducers.map(([reducer, reduce]) => {
       const results = cases(set).map((one) => {
         const text = reduce(one).replaceAll(scratch, "/home/dev");

@@ -1,7 +1,7 @@
 //! What the reducer keeps, drops and leaves alone.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -95,6 +95,50 @@ fn a_known_tool_in_another_format_keeps_every_error() {
 }
 
 #[test]
+fn a_failure_in_the_list_of_tests_goes_only_if_the_report_follows() {
+    for (name, command, listed, report) in [
+        ("jest-verbose-fail", "jest", "✕ loads a record", "●"),
+        ("vitest-verbose-fail", "vitest", "→ expected 300 to deeply equal 299", "Failed Tests"),
+        ("pytest-verbose-fail", "pytest", "test_cart.py::test_load FAILED", "= FAILURES"),
+        ("node-test-fail", "node --test", "  ✖ totals rounds down", "✖ failing tests"),
+    ] {
+        let output = log(100) + &capture(name);
+        assert!(!Agent::new().reads(command, &output).unwrap().contains(listed), "{name}");
+        let crashed = output.split_once(report).unwrap().0;
+        assert!(Agent::new().reads(command, crashed).unwrap().contains(listed), "{name}");
+    }
+}
+
+#[test]
+fn a_second_run_leaves_the_report_of_the_first() {
+    let reduced = Agent::new().reads("npm test --workspaces", &capture("node-test-fail").repeat(2)).unwrap();
+    assert_eq!(reduced.matches("\n✖ totals rounds down").count(), 2, "{reduced}");
+}
+
+#[test]
+fn the_title_of_passed_tests_goes_with_them_unless_it_warns() {
+    let group =
+        |title: &str| format!("  {title}\n{}", lines(20, |test| format!("    ✔ adds {}", word(test))));
+    let output = group("the cart") + &group("warning: slow disk") + &group("the till") + "\n  60 passing\n";
+    let reduced = Agent::new().reads("./check", &output.repeat(2)).unwrap();
+    assert!(!reduced.contains("the cart") && reduced.contains("warning: slow disk"), "{reduced}");
+}
+
+#[test]
+fn a_long_output_that_cannot_be_read_to_its_end_leaves_no_file() {
+    struct Broken;
+    impl Read for Broken {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::Error::other("unplugged"))
+        }
+    }
+    let agent = Agent::new();
+    let failed = agent.reducer.filter("./import", None, log(9000).as_bytes().chain(Broken), io::sink());
+    assert_eq!(failed.unwrap_err().to_string(), "unplugged");
+    assert_eq!(fs::read_dir(agent.dir.path().join("recursive/outputs")).unwrap().count(), 0);
+}
+
+#[test]
 fn tools_are_known_behind_wrappers() {
     let agent = Agent::new();
     // Each noise line is one that only the tool's own rules drop.
@@ -165,7 +209,7 @@ fn crlf_is_not_progress_but_a_lone_return_is() {
     let names = lines(100, |index| format!("checked the {} module\r", word(index)));
     assert_eq!(Agent::new().reads("./check", &names), None);
     let reduced = Agent::new().reads("./check", &(names.replace('\n', "") + "done\r\n")).unwrap();
-    assert!(reduced.starts_with("[... 99 lines]\nchecked the zz module\ndone\n[Full output: "), "{reduced}");
+    assert!(reduced.starts_with("[... 99]\nchecked the zz module\ndone\n[Full output: "), "{reduced}");
 }
 
 #[test]

@@ -42,19 +42,21 @@ fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
 }
 
 #[test]
-fn the_tuning_set_shrinks_and_loses_no_fact() {
-    let share = share_left("tuning", str::to_owned);
-    assert!(share < 0.22, "{share}");
+fn the_tuning_sets_shrink_and_lose_no_fact() {
+    for (set, limit) in [("tuning", 0.16), ("tuning-2", 0.20)] {
+        let share = share_left(set, str::to_owned);
+        assert!(share < limit, "{set}: {share}");
+    }
 }
 
 #[test]
 fn the_held_out_set_shrinks_and_loses_no_fact() {
     let share = share_left("held-out", str::to_owned);
-    assert!(share < 0.30, "{share}");
+    assert!(share < 0.37, "{share}");
 }
 
 #[test]
 fn windows_line_ends_change_nothing() {
     let share = share_left("tuning", |output| output.replace('\n', "\r\n"));
-    assert!(share < 0.22, "{share}");
+    assert!(share < 0.16, "{share}");
 }

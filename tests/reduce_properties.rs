@@ -78,7 +78,7 @@ proptest! {
         if let Some(selected) = reduce(command, exit_code, output.as_bytes()) {
             let mut next = 0;
             for line in selected.lines() {
-                let count = line.strip_prefix("[... ").and_then(|rest| rest.split_once(" line")?.0.parse().ok());
+                let count = line.strip_prefix("[... ").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
                 if count.is_none() {
                     prop_assert_eq!(line, &lines[next]);
                 }

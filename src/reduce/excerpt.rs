@@ -5,15 +5,15 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::pi_text::{MAX_BYTES, MAX_LINES};
 use super::similar::{History, NewValues};
-use crate::text::plural;
 
 /// The memory at which the excerpt is cut down to what a result can hold.
 const HELD_BYTES: usize = 1 << 20;
-/// The longest count, `[... 18446744073709551615 lines]` and its line end.
-const COUNT_BYTES: usize = 33;
+/// The longest count, `[... 18446744073709551615]` and its line end.
+const COUNT_BYTES: usize = 27;
 /// Lines left for the last count, Pi's status and the path.
 const FOOTER_LINES: usize = 5;
 /// The opening lines say what was run.
@@ -31,17 +31,20 @@ pub enum Rank {
 
 pub struct Line {
     pub index: u64,
-    pub text: String,
+    /// Where its text is in the excerpt's buffer.
+    pub span: Range<usize>,
     pub rank: Rank,
     /// It is shown only if these values turn out to be unusual.
     pub new_values: Option<NewValues>,
     /// It is shown only if no equal line was.
     pub repeat: bool,
+    /// It is shown only if no report follows.
+    pub preview: bool,
 }
 
 impl Line {
-    pub fn new(index: u64, text: &str, rank: Rank) -> Self {
-        Self { index, text: text.to_owned(), rank, new_values: None, repeat: false }
+    pub fn new(index: u64, rank: Rank) -> Self {
+        Self { index, span: 0..0, rank, new_values: None, repeat: false, preview: false }
     }
 
     /// Lower is better. Early errors tend to cause the later ones; of plain lines, the latest matter.
@@ -51,28 +54,47 @@ impl Line {
     }
 
     fn memory(&self) -> usize {
-        size_of::<Self>() + self.text.len()
+        size_of::<Self>() + self.span.len()
     }
 }
 
 #[derive(Default)]
 pub struct Excerpt {
     lines: Vec<Line>,
-    memory: usize,
+    texts: String,
+    /// Lines of this order or worse can no longer fit.
+    floor: Option<(Reverse<Rank>, u64)>,
+    /// The index of the latest report.
+    pub reported: u64,
 }
 
 impl Excerpt {
-    pub fn add(&mut self, line: Line, history: &History) {
-        self.memory += line.memory();
-        self.lines.push(line);
-        if self.memory > HELD_BYTES {
+    pub fn add(&mut self, line: Line, text: &str, history: &History) {
+        if self.floor.is_some_and(|floor| line.order() >= floor) {
+            return;
+        }
+        let start = self.texts.len();
+        self.texts.push_str(text);
+        self.lines.push(Line { span: start..self.texts.len(), ..line });
+        if self.texts.len() + size_of_val(self.lines.as_slice()) > HELD_BYTES {
             self.settle(history);
             // Merging alone is enough for any output that fits in a result.
             if self.lines.iter().map(Line::memory).sum::<usize>() > HELD_BYTES / 2 {
                 self.fit(2 * MAX_BYTES);
             }
-            self.memory = self.lines.iter().map(Line::memory).sum();
+            let mut texts = String::with_capacity(self.texts.capacity());
+            for line in &mut self.lines {
+                let start = texts.len();
+                texts.push_str(&self.texts[line.span.clone()]);
+                line.span = start..texts.len();
+            }
+            self.texts = texts;
         }
+    }
+
+    /// Takes back the latest line, if it has this index.
+    pub fn withdraw(&mut self, index: u64) {
+        while self.lines.pop_if(|line| line.index == index).is_some() {}
     }
 
     /// `total` is the number of lines in the output.
@@ -80,7 +102,7 @@ impl Excerpt {
         self.settle(history);
         let mut shown = HashSet::new();
         if self.lines.iter().any(|line| line.repeat) {
-            self.lines.retain(|line| shown.insert(line.text.trim().to_owned()) || !line.repeat);
+            self.lines.retain(|line| shown.insert(self.texts[line.span.clone()].trim()) || !line.repeat);
         }
         if let Some(max_bytes) = max_bytes {
             self.fit(max_bytes);
@@ -88,12 +110,12 @@ impl Excerpt {
         let (mut text, mut next) = (String::new(), 0);
         let count = |text: &mut String, lines: u64| {
             if lines > 0 {
-                text.extend(["[... ", &plural(lines as usize, "line"), "]\n"]);
+                text.extend(["[... ", &lines.to_string(), "]\n"]);
             }
         };
         for mut block in self.lines.chunk_by(|above, below| above.index + 1 == below.index) {
             // Blank lines beside a gap join it.
-            let is_blank = |line: &Line| line.text.trim_ascii().is_empty();
+            let is_blank = |line: &Line| self.texts[line.span.clone()].trim_ascii().is_empty();
             while let [first, rest @ ..] = block
                 && is_blank(first)
                 && first.index > next
@@ -108,7 +130,7 @@ impl Excerpt {
             }
             for line in block {
                 count(&mut text, line.index - next);
-                text.extend([&line.text, "\n"]);
+                text.extend([&self.texts[line.span.clone()], "\n"]);
                 next = line.index + 1;
             }
         }
@@ -119,6 +141,7 @@ impl Excerpt {
     /// Puts the lines in order, each once at its best rank, without those whose values proved usual.
     fn settle(&mut self, history: &History) {
         self.lines.retain(|line| line.new_values.is_none_or(|new| history.stands_out(new)));
+        self.lines.retain(|line| !line.preview || line.index >= self.reported);
         self.lines.sort_by_key(|line| line.index);
         self.lines.dedup_by(|later, first| {
             let same = later.index == first.index;
@@ -137,14 +160,21 @@ impl Excerpt {
         best_first.sort_by_key(|&at| self.lines[at].order());
         let mut taken = vec![false; self.lines.len()];
         let (mut bytes, mut lines) = (COUNT_BYTES, FOOTER_LINES);
+        // A line that may yet be left out would free its room.
+        let mut all_certain = true;
         for at in best_first {
             let line = &self.lines[at];
+            if lines >= MAX_LINES || bytes + COUNT_BYTES > max_bytes {
+                self.floor = all_certain.then(|| line.order());
+                break;
+            }
             let joins = |other: usize| {
                 taken.get(other) == Some(&true) && self.lines[other].index.abs_diff(line.index) == 1
             };
             let counts = usize::from(!joins(at.wrapping_sub(1)) && !joins(at + 1));
-            let size = line.text.len() + 1 + counts * COUNT_BYTES;
+            let size = line.span.len() + 1 + counts * COUNT_BYTES;
             if bytes + size <= max_bytes && lines + counts < MAX_LINES {
+                all_certain &= line.new_values.is_none() && !line.repeat && !line.preview;
                 (bytes, lines, taken[at]) = (bytes + size, lines + 1 + counts, true);
             }
         }

@@ -3,16 +3,17 @@
 //! A line ends at a line feed, with any carriage returns before it, or at a carriage return alone.
 //! Only the latter marks it as overwritten, so CRLF output is never taken for a progress display.
 
-use std::borrow::Cow;
 use std::io::{self, Read};
 
 use anstream::adapter::strip_str;
+use encoding_rs::UTF_8;
 
 use crate::text;
 
 /// What stays of each end of a line that is cut, and the length above which it is.
 const END_BYTES: usize = 2000;
 const LONG_BYTES: usize = 4096;
+const ESCAPE: u8 = 0x1b;
 
 /// Calls `visit` with each line, less colour and line end, and whether the next one overwrites it.
 /// With `cut_long`, a count of bytes replaces the middle of a long line.
@@ -28,22 +29,38 @@ pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, b
             }
             return Ok(());
         }
-        let mut rest = &chunk[..length];
-        while !rest.is_empty() {
-            let (part, after) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
+        let chunk = &chunk[..length];
+        // Most lines lie whole in a chunk of valid text, and need neither a copy nor a check of their own.
+        let first = memchr::memchr(b'\n', chunk).map_or(length, |at| at + 1);
+        let last = memchr::memrchr(b'\n', chunk).unwrap_or(0).max(first);
+        let valid = UTF_8
+            .decode_without_bom_handling_and_without_replacement(&chunk[first..last])
+            .unwrap_or_default();
+        let coloured = memchr::memchr(ESCAPE, chunk).is_some();
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', chunk).chain([length]) {
+            let (part, line_end) = (start..end, chunk.get(end));
+            start = end + 1;
             if !part.is_empty() && std::mem::take(&mut returned) && !open.bytes.is_empty() {
                 open.close(true, &mut visit);
             }
-            open.bytes.extend_from_slice(part);
+            if line_end == Some(&b'\n')
+                && open.bytes.is_empty()
+                && part.len() <= LONG_BYTES
+                && let Some(line) = part.start.checked_sub(first).and_then(|at| valid.get(at..end - first))
+            {
+                visit(if coloured { plain(line, &mut open.stripped) } else { line }, false);
+                continue;
+            }
+            open.bytes.extend_from_slice(&chunk[part]);
             if cut_long {
                 open.cut_middle();
             }
-            match after.first() {
+            match line_end {
                 Some(b'\n') => open.close(false, &mut visit),
                 Some(_) => returned = true,
                 None => {}
             }
-            rest = after.get(1..).unwrap_or_default();
         }
     }
 }
@@ -63,6 +80,7 @@ struct OpenLine {
     bytes: Vec<u8>,
     /// How many bytes are missing after the first `END_BYTES`.
     cut: usize,
+    stripped: String,
 }
 
 impl OpenLine {
@@ -74,23 +92,39 @@ impl OpenLine {
 
     fn close(&mut self, overwritten: bool, visit: &mut impl FnMut(&str, bool)) {
         if self.cut == 0 {
-            visit(&plain(&self.bytes), overwritten);
+            visit(plain(&UTF_8.decode_without_bom_handling(&self.bytes).0, &mut self.stripped), overwritten);
         } else {
             let (start, end) = self.bytes.split_at(END_BYTES);
-            visit(&format!("{}[... {} bytes]{}", plain(start), self.cut, plain(end)), overwritten);
+            let [start, end] =
+                [start, end].map(|half| plain(&String::from_utf8_lossy(half), &mut self.stripped).to_owned());
+            visit(&format!("{start}[... {} bytes]{end}", self.cut), overwritten);
         }
         self.bytes.clear();
         self.cut = 0;
     }
 }
 
-fn plain(bytes: &[u8]) -> Cow<'_, str> {
-    // `from_utf8` is several times faster on valid text.
-    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-    if memchr::memchr(0x1b, bytes).is_none() {
+/// `text` without its escape sequences, in `stripped` if it has any.
+fn plain<'a>(text: &'a str, stripped: &'a mut String) -> &'a str {
+    if memchr::memchr(ESCAPE, text.as_bytes()).is_none() {
         return text;
     }
-    let mut stripped = String::with_capacity(text.len());
-    stripped.extend(strip_str(&text));
-    Cow::Owned(stripped)
+    stripped.clear();
+    // Colours are nearly all there is, and are skipped much faster than by the general parser.
+    let mut rest = text;
+    while let Some(at) = rest.bytes().position(|byte| byte.is_ascii_control()) {
+        stripped.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let [ESCAPE, b'[', after @ ..] = rest.as_bytes() else { break };
+        match after.iter().position(|byte| !matches!(byte, b'0'..=b';')) {
+            Some(end) if after[end] == b'm' => rest = &rest[end + 3..],
+            _ => break,
+        }
+    }
+    if rest.starts_with(|first: char| first.is_ascii_control()) {
+        stripped.extend(strip_str(rest));
+    } else {
+        stripped.push_str(rest);
+    }
+    stripped
 }

@@ -2,31 +2,36 @@
 //!
 //! A [`Reducer`] only selects: each line of its result is a line of the output or a count of lines
 //! left out, and the whole output is saved. The `command` decides whether to reduce and by which
-//! `rules`; `lines` streams the output to `select`, which folds what `similar` has seen before; the
-//! `excerpt` fits the rest into a tool result. Any failure leaves the original in place.
+//! `rules`; `lines` streams the output to `select`, which asks the `matcher` and folds what `similar`
+//! has seen before; the `excerpt` fits the rest into a tool result. Any failure leaves the original
+//! in place.
 
 mod command;
 mod excerpt;
 mod lines;
 mod listing;
+mod matcher;
 mod pattern;
 mod pi_text;
 mod rules;
+mod saved;
 mod select;
 mod similar;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::home::{Home, create_private_file};
-use crate::ids::random_hex;
+use crate::home::Home;
 use command::Plan;
 use pi_text::{MAX_BYTES, MAX_LINES, PiText};
+use saved::{Follower, Saved};
 use select::{Run, Selector};
 
 /// Output below this size is read faster than a second look at the saved file would be.
@@ -91,27 +96,49 @@ impl Reducer {
         mut input: impl Read,
         mut output: impl Write,
     ) -> io::Result<()> {
-        let prepared = self.attempt(|| Plan::of(command).map(|plan| Ok((plan, self.saved()?))).transpose());
+        let prepared =
+            self.attempt(|| Plan::of(command).map(|plan| Ok((plan, Saved::new(&self.home)?))).transpose());
         let Some((plan, mut saved)) = prepared else {
             return io::copy(&mut input, &mut output).map(drop);
         };
+        let interrupted = exit_code.is_some_and(|code| code >= FIRST_ABNORMAL_EXIT);
         let (mut size, mut lines, mut chunk) = (0, 0, vec![0; 1 << 16]);
-        let unsaved = loop {
-            let length = lines::read_some(&mut input, &mut chunk)?;
-            let bytes = &chunk[..length];
-            if length == 0 || self.attempt(|| saved.file.write_all(bytes).map(Some)).is_none() {
-                break bytes;
-            }
-            size += length as u64;
-            lines += memchr::memchr_iter(b'\n', bytes).count();
+        let (path, file) = (&saved.path, &mut saved.file);
+        let select = |overflows, grown| {
+            let run = Run { overflows, interrupted };
+            self.attempt(|| {
+                let output = Follower { file: File::open(path)?, grown };
+                plan.applies(run).then(|| select(&plan, run, output, "", path)).transpose()
+            })
         };
-        let overflows = size > MAX_BYTES as u64 || lines > MAX_LINES;
-        let run = Run { overflows, interrupted: exit_code.is_some_and(|code| code >= FIRST_ABNORMAL_EXIT) };
-        if unsaved.is_empty()
-            && plan.applies(run)
-            && let Some(text) =
-                self.attempt(|| reduce(&plan, run, File::open(&saved.path)?, size, "", &saved.path))
-        {
+        let (unsaved, text, overflows) = thread::scope(|scope| {
+            let (notify, grown) = mpsc::sync_channel(1);
+            // Selection starts as soon as the output is known to overflow, or else at its end.
+            let (mut waiting, mut started) = (Some(grown), None);
+            let unsaved = loop {
+                let length = lines::read_some(&mut input, &mut chunk)?;
+                let bytes = &chunk[..length];
+                if length == 0 || self.attempt(|| file.write_all(bytes).map(Some)).is_none() {
+                    break length;
+                }
+                size += length as u64;
+                if let Some(grown) = waiting.take_if(|_| {
+                    lines += memchr::memchr_iter(b'\n', bytes).count();
+                    size > MAX_BYTES as u64 || lines > MAX_LINES
+                }) {
+                    let thread = thread::Builder::new();
+                    started = self.attempt(|| thread.spawn_scoped(scope, || select(true, grown)).map(Some));
+                }
+                let _ = notify.try_send(());
+            };
+            drop(notify);
+            io::Result::Ok(match waiting {
+                Some(grown) => (unsaved, select(false, grown), false),
+                None => (unsaved, started.and_then(|thread| thread.join().ok()?), true),
+            })
+        })?;
+        let unsaved = &chunk[..unsaved];
+        if let Some(text) = text.filter(|text| unsaved.is_empty() && is_better(text, size, overflows)) {
             saved.keep();
             return writeln!(output, "{text}");
         }
@@ -129,24 +156,21 @@ impl Reducer {
         let Some(plan) = Plan::of(result.command).filter(|plan| plan.applies(run)) else {
             return Ok(None);
         };
-        let mut saved = self.saved()?;
-        let reduced = match full_output {
-            Some(path) => {
-                let size = io::copy(&mut File::open(path)?, &mut saved.file)?;
-                reduce(&plan, run, File::open(path)?, size, text.status, &saved.path)?
-            }
+        let mut saved = Saved::new(&self.home)?;
+        let (size, reduced) = match full_output {
+            Some(path) => thread::scope(|scope| {
+                let copy = thread::Builder::new()
+                    .spawn_scoped(scope, || io::copy(&mut File::open(path)?, &mut saved.file))?;
+                let reduced = select(&plan, run, File::open(path)?, text.status, &saved.path)?;
+                io::Result::Ok((copy.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?, reduced))
+            })?,
             None => {
                 let bytes = text.output.as_bytes();
                 saved.file.write_all(bytes)?;
-                reduce(&plan, run, bytes, bytes.len() as u64, text.status, &saved.path)?
+                (bytes.len() as u64, select(&plan, run, bytes, text.status, &saved.path)?)
             }
         };
-        Ok(reduced.inspect(|_| saved.keep()))
-    }
-
-    fn saved(&self) -> io::Result<Saved> {
-        let path = self.home.dir("outputs")?.join(format!("{}.log", random_hex(6)));
-        Ok(Saved { file: create_private_file(&path)?, path, kept: false })
+        Ok(is_better(&reduced, size, run.overflows).then_some(reduced).inspect(|_| saved.keep()))
     }
 
     /// Turns an error or a panic into `None`, and remembers it.
@@ -171,50 +195,22 @@ impl Reducer {
     }
 }
 
-/// The selected lines, Pi's `status` line and the path; `None` if that is not worth the change.
-fn reduce(
-    plan: &Plan,
-    run: Run,
-    output: impl Read,
-    size: u64,
-    status: &str,
-    saved: &Path,
-) -> io::Result<Option<String>> {
-    if size < SHORT_BYTES {
-        return Ok(None);
-    }
+/// The selected lines, Pi's `status` line and the path.
+fn select(plan: &Plan, run: Run, output: impl Read, status: &str, saved: &Path) -> io::Result<String> {
     let separator = if status.is_empty() { "" } else { "\n" };
     let footer = format!("{separator}{status}{separator}[Full output: {}]", saved.display());
     let mut selector = Selector::new(&plan.rules, run);
     lines::for_each(output, run.overflows, |line, overwritten| selector.push(line, overwritten))?;
-    let text = selector.finish(MAX_BYTES.saturating_sub(footer.len())) + &footer;
+    Ok(selector.finish(MAX_BYTES.saturating_sub(footer.len())) + &footer)
+}
+
+/// Whether `text` is worth showing in place of an output of `size` bytes.
+fn is_better(text: &str, size: u64, overflows: bool) -> bool {
     // When Pi would show only the end, a selection from the whole is better at any size.
-    let better = if run.overflows { (text.len() as u64) < size } else { is_gain(text.len(), size) };
-    Ok(better.then_some(text))
+    size >= SHORT_BYTES && if overflows { (text.len() as u64) < size } else { is_gain(text.len(), size) }
 }
 
 /// Whether at least a tenth is saved.
 fn is_gain(after: usize, before: u64) -> bool {
     after as u64 * 10 <= before * 9
-}
-
-/// The file for a full output. It is removed again unless a result names it.
-struct Saved {
-    file: File,
-    path: PathBuf,
-    kept: bool,
-}
-
-impl Saved {
-    fn keep(&mut self) {
-        self.kept = true;
-    }
-}
-
-impl Drop for Saved {
-    fn drop(&mut self) {
-        if !self.kept {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
 }

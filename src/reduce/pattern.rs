@@ -1,67 +1,83 @@
 //! The wildcards that rules are written in.
 //!
 //! Each of a list of [`Patterns`] matches a whole line, less the white space around it; after a leading `^` the
-//! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, and `{file}` a path
-//! with an extension. Regular expressions would take longer to compile than a result takes to reduce.
+//! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, `{file}` a path
+//! with an extension, and `{marks}` an underline or a ruler. Regular expressions would take longer to compile than a result takes to reduce.
 
 use serde::Deserialize;
 
-/// Up to 32 patterns. Their first and last bytes turn most lines away before any is tried.
+/// A list in which any pattern may match.
 #[derive(Debug, Default, Deserialize)]
 #[serde(from = "Vec<String>")]
-pub struct Patterns {
-    list: Vec<Pattern>,
-    /// For each `slot` of a byte, one bit for each pattern whose match can begin, or end, with it.
-    ends: Vec<(u32, u32)>,
-}
-
-const SLOTS: usize = 64;
-
-fn slot(byte: u8) -> usize {
-    usize::from(byte) % SLOTS
-}
+pub struct Patterns(Vec<Pattern>);
 
 impl From<Vec<String>> for Patterns {
     fn from(sources: Vec<String>) -> Self {
-        let list: Vec<_> = sources.iter().map(|source| Pattern::new(source)).collect();
-        assert!(list.len() <= 32, "too many patterns in one list");
-        let mut ends = vec![(0, 0); SLOTS];
-        for (index, pattern) in list.iter().enumerate() {
-            let first = match pattern.start.first() {
-                Some(Piece::Text(text)) => {
-                    text.trim_ascii_start().as_bytes().first().map(|&byte| byte..=byte)
-                }
-                Some(Piece::Number) => Some(b'0'..=b'9'),
-                _ => None,
-            };
-            let last = pattern.after_stars.last().unwrap_or(&pattern.start).last();
-            let last = last.and_then(|piece| piece.text()?.last()).map(|&byte| byte..=byte);
-            let any = || 0..=SLOTS as u8 - 1;
-            first.unwrap_or_else(any).for_each(|byte| ends[slot(byte)].0 |= 1 << index);
-            last.unwrap_or_else(any).for_each(|byte| ends[slot(byte)].1 |= 1 << index);
-        }
-        Self { list, ends }
+        Self(sources.iter().map(|source| Pattern::new(source)).collect())
     }
 }
 
 impl Patterns {
     pub fn is_empty(&self) -> bool {
-        self.list.is_empty()
+        self.0.is_empty()
     }
 
-    #[inline]
     pub fn fit(&self, line: &Subject) -> bool {
-        let (Some(first), Some(last)) = (self.ends.get(line.first), self.ends.get(line.last)) else {
-            return false;
-        };
-        let mut candidates = first.0 & last.1;
-        while candidates != 0 {
-            if self.list[candidates.trailing_zeros() as usize].matches(line) {
-                return true;
+        self.0.iter().any(|pattern| pattern.matches(line))
+    }
+}
+
+/// Many lists of patterns, each with a meaning. A few of a line's bytes turn most patterns away
+/// before any is tried.
+pub struct Index<'a, T>(Vec<Block<'a, T>>);
+
+/// Up to 64 patterns, each with one bit in the masks.
+struct Block<'a, T> {
+    patterns: Vec<(&'a Pattern, T)>,
+    /// For each of a line's probes and each value of it, the patterns that want that value there.
+    wanted: Box<[[u64; 256]; PROBES]>,
+    /// For each probe, the patterns that take any value.
+    any: [u64; PROBES],
+}
+
+/// A line's first, second, fourth and last bytes, its second last, and the byte after a leading path.
+const PROBES: usize = 6;
+
+impl<'a, T: Copy> Index<'a, T> {
+    pub fn new(lists: impl IntoIterator<Item = (&'a Patterns, T)>) -> Self {
+        let all = lists.into_iter().flat_map(|(list, meaning)| list.0.iter().map(move |one| (one, meaning)));
+        Self(all.collect::<Vec<_>>().chunks(64).map(Block::new).collect())
+    }
+
+    /// The meaning of the first pattern that matches.
+    #[inline]
+    pub fn find(&self, line: &Subject) -> Option<T> {
+        for block in &self.0 {
+            let allowed =
+                |probe: usize| block.wanted[probe][usize::from(line.probes[probe])] | block.any[probe];
+            let mut candidates = (0..PROBES).fold(u64::MAX, |mask, probe| mask & allowed(probe));
+            while candidates != 0 {
+                let (pattern, meaning) = block.patterns[candidates.trailing_zeros() as usize];
+                if pattern.matches(line) {
+                    return Some(meaning);
+                }
+                candidates &= candidates - 1;
             }
-            candidates &= candidates - 1;
         }
-        false
+        None
+    }
+}
+
+impl<'a, T: Copy> Block<'a, T> {
+    fn new(patterns: &[(&'a Pattern, T)]) -> Self {
+        let (mut wanted, mut any) = (Box::new([[0; 256]; PROBES]), [0; PROBES]);
+        for (index, (pattern, _)) in patterns.iter().enumerate() {
+            for (probe, bytes) in pattern.probes().into_iter().enumerate() {
+                any[probe] |= u64::from(bytes.is_empty()) << index;
+                bytes.iter().for_each(|&byte| wanted[probe][usize::from(byte)] |= 1 << index);
+            }
+        }
+        Self { patterns: patterns.to_vec(), wanted, any }
     }
 }
 
@@ -79,14 +95,16 @@ enum Piece {
     Text(String),
     Number,
     File,
+    Marks,
 }
 
 fn pieces(mut source: &str) -> Vec<Piece> {
     let mut pieces = Vec::new();
     while !source.is_empty() {
-        let (piece, length) = match [source.find("{n}"), source.find("{file}")] {
-            [Some(0), _] => (Piece::Number, "{n}".len()),
-            [_, Some(0)] => (Piece::File, "{file}".len()),
+        let (piece, length) = match [source.find("{n}"), source.find("{file}"), source.find("{marks}")] {
+            [Some(0), ..] => (Piece::Number, "{n}".len()),
+            [_, Some(0), _] => (Piece::File, "{file}".len()),
+            [.., Some(0)] => (Piece::Marks, "{marks}".len()),
             found => {
                 let length = found.into_iter().flatten().min().unwrap_or(source.len());
                 (Piece::Text(source[..length].to_owned()), length)
@@ -102,9 +120,7 @@ fn pieces(mut source: &str) -> Vec<Piece> {
 pub struct Subject<'a> {
     indented: &'a [u8],
     trimmed: &'a [u8],
-    first: usize,
-    last: usize,
-    starts_with_file: bool,
+    probes: [u8; PROBES],
 }
 
 impl<'a> Subject<'a> {
@@ -112,8 +128,19 @@ impl<'a> Subject<'a> {
     pub fn new(line: &'a str) -> Option<Self> {
         let indented = line.as_bytes().trim_ascii_end();
         let trimmed = indented.trim_ascii_start();
-        let (first, last) = (slot(*trimmed.first()?), slot(*trimmed.last()?));
-        Some(Self { indented, trimmed, first, last, starts_with_file: strip_file(trimmed).is_some() })
+        let (first, last) = (*trimmed.first()?, trimmed.len() - 1);
+        let at = |index: usize| trimmed.get(index).copied().unwrap_or(0);
+        let after_file = strip_file(trimmed).map_or(0, |rest| rest.first().copied().unwrap_or(b'\n'));
+        let probes = [first, at(1), at(3), at(last), at(last.wrapping_sub(1)), after_file];
+        Some(Self { indented, trimmed, probes })
+    }
+
+    pub fn indent(&self) -> usize {
+        self.indented.len() - self.trimmed.len()
+    }
+
+    pub fn first_word(&self) -> &[u8] {
+        self.trimmed.split(u8::is_ascii_whitespace).next().unwrap_or_default()
     }
 }
 
@@ -128,10 +155,24 @@ impl Pattern {
         }
     }
 
+    /// The values that a match can have at each probe; none stands for any.
+    fn probes(&self) -> [&[u8]; PROBES] {
+        let start = self.start.first().and_then(Piece::text).unwrap_or_default().trim_ascii_start();
+        let last = self.after_stars.last().unwrap_or(&self.start).last();
+        let end = last.and_then(Piece::text).unwrap_or_default().trim_ascii_start();
+        let at = |index: usize| start.get(index..=index).unwrap_or_default();
+        let back = |index: usize| end.rchunks(1).nth(index).unwrap_or_default();
+        let (first, after_file): (&[u8], &[u8]) = match self.start.as_slice() {
+            [Piece::Number, ..] => (b"0123456789", b""),
+            [Piece::Marks, ..] => (b"^~=-", b""),
+            [Piece::File, Piece::Text(text), ..] => (b"", &text.as_bytes()[..1]),
+            [Piece::File] if self.after_stars.is_empty() => (b"", b"\n"),
+            _ => (at(0), b""),
+        };
+        [first, at(1), at(3), back(0), back(1), after_file]
+    }
+
     fn matches(&self, line: &Subject) -> bool {
-        if matches!(self.start.first(), Some(Piece::File)) && !line.starts_with_file {
-            return false;
-        }
         let text = if self.anchored { line.indented } else { line.trimmed };
         let Some(mut rest) = strip(&self.start, text) else { return false };
         let Some((ending, middle)) = self.after_stars.split_last() else { return rest.is_empty() };
@@ -187,17 +228,29 @@ impl Piece {
                 text.first().is_some_and(u8::is_ascii_digit).then(|| &text[length..])
             }
             Self::File => strip_file(text),
+            Self::Marks => {
+                let text = text.trim_ascii_start();
+                // A lone caret is often the only sign of a column, and a few dashes may be content.
+                let (marks, fewest): (&[u8], _) = match text.first()? {
+                    b'^' | b'~' => (b"^~", 3),
+                    b'=' => (b"=", 60),
+                    _ => (b"-", 60),
+                };
+                let length = text.iter().take_while(|byte| marks.contains(byte)).count();
+                (length >= fewest).then(|| &text[length..])
+            }
         }
     }
 }
 
 fn strip_file(text: &[u8]) -> Option<&[u8]> {
-    let (mut length, mut extension) = (0, None);
-    for &byte in text.iter().take(512).take_while(|byte| !matches!(byte, b' ' | b':' | b'(')) {
-        length += 1;
-        if byte == b'.' {
-            extension = text.get(length);
+    let (mut length, mut extension) = (0, 0);
+    for &byte in &text[..text.len().min(512)] {
+        if matches!(byte, b' ' | b':' | b'(') {
+            break;
         }
+        length += 1;
+        extension = if byte == b'.' { length } else { extension };
     }
-    extension?.is_ascii_alphabetic().then(|| &text[length..])
+    (extension > 0 && text.get(extension)?.is_ascii_alphabetic()).then(|| &text[length..])
 }

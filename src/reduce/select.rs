@@ -4,10 +4,10 @@
 //! before it. Routine lines are folded only in a long run, never around an error, and never at the
 //! very end.
 
-use std::collections::VecDeque;
-
 use super::excerpt::{Excerpt, Line, Rank};
-use super::rules::{Action, Matcher, Rules};
+use super::matcher::{Action, Matcher};
+use super::pattern::Subject;
+use super::rules::Rules;
 use super::similar::{History, Severity, Shape};
 
 /// A shorter run of routine lines is shown whole.
@@ -18,7 +18,7 @@ const CONTEXT: usize = 3;
 const MAX_DETAIL: usize = 400;
 /// How many lines of one shape are shown before the others become routine.
 const PLAIN_SAMPLES: u64 = 2;
-const WARNING_SAMPLES: u64 = 10;
+const WARNING_SAMPLES: u64 = 3;
 /// For errors and records, which become routine only in output that cannot be shown whole.
 const ERROR_SAMPLES: u64 = 50;
 
@@ -45,6 +45,8 @@ pub struct Selector {
     dropped: Recent,
     /// The rank of the error or diagnostic whose detail is being read, and the lines since.
     detail: Option<(Rank, usize)>,
+    /// A preview waits for its report.
+    previewed: bool,
 }
 
 impl Selector {
@@ -60,20 +62,15 @@ impl Selector {
             after_progress: false,
             dropped: Recent::default(),
             detail: None,
+            previewed: false,
         }
     }
 
     pub fn push(&mut self, text: &str, overwritten: bool) {
         let index = self.count;
         self.count += 1;
-        if let Some(above) =
-            self.dropped.0.back().filter(|(at, _)| at + 1 == index && self.matcher.recalls(text))
-        {
-            let rank = self.detail.map_or(Rank::Notable, |(rank, _)| rank);
-            let line = Line { repeat: self.matcher.in_repeat(), ..Line::new(above.0, &above.1, rank) };
-            self.excerpt.add(line, &self.history);
-        }
-        let action = match self.matcher.next(text) {
+        let action = Subject::new(text).map_or(Action::Blank, |line| self.apply_rules(index, &line));
+        let action = match action {
             Action::Drop => return self.dropped.push(index, text),
             _ if overwritten => Action::Fold,
             action => action,
@@ -99,6 +96,13 @@ impl Selector {
             _ => Some(Rank::Notable),
         };
         let repeat = self.matcher.in_repeat();
+        if matches!(action, Action::Once | Action::Preview) {
+            let (repeat, preview) = (action == Action::Once, action == Action::Preview);
+            let rank = if is_error { Rank::Error } else { Rank::Notable };
+            self.previewed |= preview;
+            self.end_run(1);
+            return self.excerpt.add(Line { repeat, preview, ..Line::new(index, rank) }, text, &self.history);
+        }
         if let Some(rank) = own.max(detail) {
             self.end_run(if is_error && !self.after_progress { CONTEXT } else { 1 });
             if let Some(rank) = own.filter(|_| is_error) {
@@ -107,12 +111,15 @@ impl Selector {
             if own.is_some() && (is_error || action == Action::Keep) {
                 self.detail = Some((rank, 0));
             }
-            self.excerpt.add(Line { repeat, ..Line::new(index, text, rank) }, &self.history);
+            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text, &self.history);
         } else {
             self.routine += 1;
             if new_values.is_some() && action != Action::Fold {
-                self.excerpt
-                    .add(Line { new_values, repeat, ..Line::new(index, text, Rank::Notable) }, &self.history);
+                self.excerpt.add(
+                    Line { new_values, repeat, ..Line::new(index, Rank::Notable) },
+                    text,
+                    &self.history,
+                );
             }
         }
         self.after_progress = action == Action::Fold;
@@ -125,10 +132,48 @@ impl Selector {
         self.show_recent(MIN_RUN, Rank::Ending);
         if self.run.interrupted {
             self.recent = std::mem::take(&mut self.dropped);
-            self.recent.0.retain(|(index, _)| index + MIN_RUN as u64 >= self.count);
-            self.show_recent(MIN_RUN, Rank::Ending);
+            let ending = self.recent.latest().take_while(|(index, _)| index + MIN_RUN as u64 >= self.count);
+            self.show_recent(ending.count(), Rank::Ending);
         }
         self.excerpt.render(self.count, self.run.overflows.then_some(max_bytes), &self.history)
+    }
+
+    /// What the rules say of this line, after doing what they say of the lines above it.
+    fn apply_rules(&mut self, index: u64, line: &Subject) -> Action {
+        if let Some((at, above)) = self.dropped.last()
+            && at + 1 == index
+            && self.matcher.recalls(line)
+        {
+            let rank = self.detail.map_or(Rank::Notable, |(rank, _)| rank);
+            let recalled = Line { repeat: self.matcher.in_repeat(), ..Line::new(at, rank) };
+            self.excerpt.add(recalled, above, &self.history);
+        }
+        if self.previewed && self.matcher.reports(line) {
+            self.previewed = false;
+            self.excerpt.reported = index;
+        }
+        let action = self.matcher.next(line);
+        if matches!(action, Action::Drop | Action::Fold) {
+            self.withdraw_titles(index, line);
+        }
+        action
+    }
+
+    /// Takes back the lines above a passed test that are each indented one step less.
+    fn withdraw_titles(&mut self, mut index: u64, test: &Subject) {
+        let mut depth = test.indent();
+        while let Some((at, title)) = self.recent.last()
+            && at + 1 == index
+            && title.len() - title.trim_ascii_start().len() + 2 == depth
+            && (depth > 2 || title.starts_with('▶'))
+            && Matcher::is_passed_test(test)
+            && Shape::of(title).severity == Severity::Plain
+        {
+            (index, depth) = (at, depth - 2);
+            self.excerpt.withdraw(index);
+            self.recent.pop();
+            self.routine = self.routine.saturating_sub(1);
+        }
     }
 
     /// The rank of the latest error, if `text` is just after it or continues its indented block.
@@ -145,28 +190,49 @@ impl Selector {
     fn end_run(&mut self, lines: usize) {
         let length = std::mem::take(&mut self.routine);
         if length >= MIN_RUN {
-            self.recent.0.drain(..MIN_RUN - lines);
+            self.recent.held = self.recent.held.min(lines);
         }
         self.show_recent(length, Rank::Plain);
     }
 
     fn show_recent(&mut self, lines: usize, rank: Rank) {
-        for (index, text) in self.recent.0.iter().rev().take(lines) {
+        for (index, text) in self.recent.latest().take(lines) {
             let repeat = self.matcher.in_repeat();
-            self.excerpt.add(Line { repeat, ..Line::new(*index, text, rank) }, &self.history);
+            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text, &self.history);
         }
     }
 }
 
 /// The last few lines with their indices. Their buffers are reused.
 #[derive(Default)]
-struct Recent(VecDeque<(u64, String)>);
+struct Recent {
+    ring: [(u64, String); MIN_RUN],
+    pushed: usize,
+    held: usize,
+}
 
 impl Recent {
     fn push(&mut self, index: u64, text: &str) {
-        let oldest = if self.0.len() == MIN_RUN { self.0.pop_front() } else { None };
-        let (_, mut buffer) = oldest.unwrap_or_default();
-        text.clone_into(&mut buffer);
-        self.0.push_back((index, buffer));
+        let (at, buffer) = &mut self.ring[self.pushed % MIN_RUN];
+        *at = index;
+        buffer.clear();
+        buffer.push_str(text);
+        self.pushed = self.pushed.wrapping_add(1);
+        self.held = MIN_RUN.min(self.held + 1);
+    }
+
+    fn pop(&mut self) {
+        self.pushed = self.pushed.wrapping_sub(1);
+        self.held -= 1;
+    }
+
+    /// From the last one backwards.
+    fn latest(&self) -> impl Iterator<Item = (u64, &str)> {
+        let lines = (1..self.held + 1).map(|back| &self.ring[self.pushed.wrapping_sub(back) % MIN_RUN]);
+        lines.map(|(index, text)| (*index, text.as_str()))
+    }
+
+    fn last(&self) -> Option<(u64, &str)> {
+        self.latest().next()
     }
 }

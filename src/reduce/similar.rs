@@ -12,6 +12,34 @@ const MAX_PLACES: usize = 16;
 /// A place with more values than this is a counter or a clock.
 const FEW_VALUES: usize = 8;
 const FAILURE_SIGNS: [char; 7] = ['●', '✗', '✘', '✖', '✕', '×', '❌'];
+/// As in [`Word::start`].
+#[rustfmt::skip]
+const ERROR_WORDS: &[&[u8; 8]] = &[
+    b"abort   ", b"aborted ", b"assertio", b"cannot  ", b"conflict", b"corrupt ", b"corrupte", b"crash   ",
+    b"crashed ", b"critical", b"denied  ", b"err     ", b"error   ", b"errors  ", b"exceptio", b"fail    ",
+    b"failed  ", b"failing ", b"failure ", b"failures", b"fatal   ", b"invalid ", b"killed  ", b"mismatch",
+    b"missing ", b"panic   ", b"panicked", b"refused ", b"rejected", b"segfault", b"segmenta", b"severe  ",
+    b"timed   ", b"tracebac", b"unable  ", b"undefine", b"unexpect", b"expected", b"wrong   ", b"incorrec",
+    b"violatio",
+];
+const WARNING_WORDS: &[&[u8; 8]] =
+    &[b"deprecat", b"not     ", b"timeout ", b"warn    ", b"warning ", b"warnings"];
+
+/// Turns nearly every other word away at one look.
+static MAY_BE_LISTED: [bool; 4096] = {
+    let (mut table, mut at) = ([false; 4096], 0);
+    while at < ERROR_WORDS.len() + WARNING_WORDS.len() {
+        let word =
+            if at < ERROR_WORDS.len() { ERROR_WORDS[at] } else { WARNING_WORDS[at - ERROR_WORDS.len()] };
+        table[bucket(u64::from_le_bytes(*word))] = true;
+        at += 1;
+    }
+    table
+};
+
+const fn bucket(start: u64) -> usize {
+    (mix(0, start) >> 52) as usize
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -23,22 +51,19 @@ pub enum Severity {
 
 impl Severity {
     /// `word` is all letters, and `start` is [`Word::start`].
+    #[inline(always)]
     fn of(word: &[u8], start: u64) -> Self {
         if word.ends_with(b"Error") || word.ends_with(b"Exception") {
             return Self::Error;
         }
-        match &start.to_le_bytes() {
-            b"abort   " | b"aborted " | b"assertio" | b"cannot  " | b"conflict" | b"corrupt "
-            | b"corrupte" | b"crash   " | b"crashed " | b"critical" | b"denied  " | b"err     "
-            | b"error   " | b"errors  " | b"exceptio" | b"fail    " | b"failed  " | b"failing "
-            | b"failure " | b"failures" | b"fatal   " | b"invalid " | b"killed  " | b"mismatch"
-            | b"missing " | b"panic   " | b"panicked" | b"refused " | b"rejected" | b"segfault"
-            | b"segmenta" | b"severe  " | b"timed   " | b"tracebac" | b"unable  " | b"undefine"
-            | b"unexpect" | b"expected" | b"wrong   " | b"incorrec" | b"violatio" => Self::Error,
-            b"deprecat" | b"not     " | b"timeout " | b"warn    " | b"warning " | b"warnings" => {
-                Self::Warning
-            }
-            _ => Self::Plain,
+        if !MAY_BE_LISTED[bucket(start)] {
+            return Self::Plain;
+        }
+        let is_in = |words: &[&[u8; 8]]| words.contains(&&start.to_le_bytes());
+        match () {
+            () if is_in(ERROR_WORDS) => Self::Error,
+            () if is_in(WARNING_WORDS) => Self::Warning,
+            () => Self::Plain,
         }
     }
 }
@@ -91,7 +116,7 @@ impl Word {
     }
 }
 
-fn mix(hash: u64, part: u64) -> u64 {
+const fn mix(hash: u64, part: u64) -> u64 {
     (hash.rotate_left(26) ^ part).wrapping_mul(0x517c_c1b7_2722_0a95)
 }
 

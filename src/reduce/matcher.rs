@@ -1,0 +1,136 @@
+//! Applies the rules of a command's tools to its output, line by line.
+//!
+//! The [`Matcher`] gives each line an [`Action`]. It merges the patterns of all the tools into one
+//! index, so that a line costs about the same however many rules there are.
+
+use super::pattern::{Index, Patterns, Subject};
+use super::rules::Rules;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Keep,
+    Drop,
+    /// The first line of a trimmed run; the others are reported as `Drop`.
+    Trim,
+    /// Likewise the first with its opening word.
+    First,
+    Once,
+    Preview,
+    Fold,
+    Blank,
+    Unknown,
+}
+
+/// In the order in which they are tried.
+fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 7] {
+    [
+        (&rules.keep, Action::Keep),
+        (&rules.drop, Action::Drop),
+        (&rules.trim, Action::Trim),
+        (&rules.first, Action::First),
+        (&rules.once, Action::Once),
+        (&rules.preview, Action::Preview),
+        (&rules.fold, Action::Fold),
+    ]
+}
+
+/// The tools' rules and the general ones each have their own open section, so that a stack trace is
+/// known also inside the report of a failed test.
+pub struct Matcher {
+    tools: Scope,
+    general: Scope,
+    recall: Index<'static, ()>,
+    report: Index<'static, ()>,
+    trimming: bool,
+    first_words: Vec<Vec<u8>>,
+}
+
+struct Scope {
+    actions: Index<'static, Action>,
+    openings: Index<'static, usize>,
+    /// Each is indexed when it first opens.
+    sections: Vec<(&'static Rules, Option<Section>)>,
+    open: Option<usize>,
+}
+
+struct Section {
+    actions: Index<'static, Action>,
+    /// Whether a line continues the section.
+    bounds: Index<'static, bool>,
+}
+
+impl Scope {
+    fn new(tools: &[&'static Rules]) -> Self {
+        let sections: Vec<_> =
+            tools.iter().flat_map(|&rules| &rules.section).map(|rules| (rules, None)).collect();
+        Self {
+            actions: Index::new(tools.iter().flat_map(|&rules| actions(rules))),
+            openings: Index::new(sections.iter().enumerate().map(|(at, &(rules, _))| (&rules.from, at))),
+            sections,
+            open: None,
+        }
+    }
+
+    fn next(&mut self, line: &Subject) -> Option<Action> {
+        if let Some((rules, Some(section))) = self.open.map(|at| &self.sections[at])
+            && section.bounds.find(line).unwrap_or(rules.only.is_empty())
+        {
+            return section.actions.find(line);
+        }
+        self.open = self.openings.find(line);
+        let opening = self.open.and_then(|at| {
+            let (rules, section) = &mut self.sections[at];
+            let section = section.get_or_insert_with(|| Section {
+                actions: Index::new(actions(rules)),
+                bounds: Index::new([(&rules.until, false), (&rules.only, true)]),
+            });
+            section.actions.find(line)
+        });
+        opening.or_else(|| self.actions.find(line))
+    }
+}
+
+impl Matcher {
+    pub fn new(tools: &[&'static Rules]) -> Self {
+        Self {
+            tools: Scope::new(tools),
+            general: Scope::new(&[Rules::named("general")]),
+            recall: Index::new(tools.iter().map(|&rules| (&rules.recall, ()))),
+            report: Index::new(tools.iter().map(|&rules| (&rules.report, ()))),
+            trimming: false,
+            first_words: Vec::new(),
+        }
+    }
+
+    /// Whether the last line was in a section that repeats earlier output.
+    pub fn in_repeat(&self) -> bool {
+        self.tools.open.is_some_and(|at| self.tools.sections[at].0.repeats)
+    }
+
+    pub fn recalls(&self, line: &Subject) -> bool {
+        self.recall.find(line).is_some()
+    }
+
+    pub fn reports(&self, line: &Subject) -> bool {
+        self.report.find(line).is_some()
+    }
+
+    pub fn is_passed_test(line: &Subject) -> bool {
+        Rules::named("general").passed.fit(line)
+    }
+
+    pub fn next(&mut self, line: &Subject) -> Action {
+        let action = self.tools.next(line).or(self.general.next(line)).unwrap_or(Action::Unknown);
+        if action == Action::First {
+            if self.first_words.iter().any(|known| known == line.first_word()) {
+                return Action::Drop;
+            }
+            self.first_words.push(line.first_word().to_vec());
+        }
+        if self.trimming && matches!(action, Action::Trim | Action::Drop) {
+            return Action::Drop;
+        }
+        self.trimming = action == Action::Trim;
+        action
+    }
+}
