@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::run::say;
+use super::output::{note, print};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::run::{Branch, Branches};
@@ -20,13 +20,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let branches = Branches::new(Home::new(&agent_dir()), &std::env::current_dir()?).list()?;
     if branches.is_empty() && !args.json {
-        eprintln!("No branch here. `ypi run --branch NAME PROMPT` starts one.");
+        note("No branch here. `ypi run --branch NAME PROMPT` starts one.");
     }
     let width = branches.iter().map(|branch| branch.name.chars().count()).max().unwrap_or_default();
     let row = |Branch { name, state, updated, session_id, forked_from, .. }: &Branch| {
         let origin = forked_from.as_ref().map(|name| format!("  forked from {name}")).unwrap_or_default();
         format!("{name:width$}  {state:11}  {updated}  {session_id}{origin}\n")
     };
-    say(&if args.json { format!("{}\n", json!(branches)) } else { branches.iter().map(row).collect() })?;
+    print(if args.json { format!("{}\n", json!(branches)) } else { branches.iter().map(row).collect() })?;
     Ok(ExitCode::SUCCESS)
 }

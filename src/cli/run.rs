@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::channel;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::output::{note, print};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::money::Usd;
@@ -143,14 +144,6 @@ pub fn interrupts() -> io::Result<Interrupt> {
     Interrupt::listen(|| std::process::exit(Status::Cancelled.exit_code().into()))
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-pub fn say(text: &str) -> Result<(), Fault> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
 pub fn read_stdin() -> io::Result<String> {
     let mut bytes = Vec::new();
     crate::text::decoded(io::stdin()).read_to_end(&mut bytes)?;
@@ -175,16 +168,16 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let began = Instant::now();
     let envelope = bounded(&args).unwrap_or_else(|stop| Envelope::bare(Some(&stop), began.elapsed()));
     if args.envelope {
-        say(&format!("{}\n", serde_json::to_string(&envelope)?))?;
+        print(format!("{}\n", serde_json::to_string(&envelope)?))?;
     } else if !envelope.answer.is_empty() && !args.live {
-        say(&format!("{}\n", envelope.answer))?;
+        print(format!("{}\n", envelope.answer))?;
     }
     if let Some(error) = &envelope.error {
-        eprintln!("{error}");
+        note(error);
     }
     if io::stderr().is_terminal() && envelope.session_id.is_some() {
         let time = indicatif::HumanDuration(began.elapsed());
-        eprintln!("[{} · {} · {time:#}]", envelope.status.as_str(), envelope.cost);
+        note(format!("[{} · {} · {time:#}]", envelope.status.as_str(), envelope.cost));
     }
     Ok(envelope.status.exit_code().into())
 }
@@ -195,22 +188,23 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
         return Err(Fault::new("--live needs a terminal for input and output").into());
     }
     let options = Options { live: args.live, ..args.bounds.options() };
-    let limit = Limit::new(&interrupt, options.timeout.flatten());
+
     let runner = Runner::new(home.clone(), options, interrupt)?;
+    let limit = runner.limit();
     let prompt = prompt(args.prompt.as_deref(), &limit)?;
     let mut branches = Branches::new(home, &cwd);
     let choice =
         Choice { branch: args.branch.clone(), fork_from: args.fork_from.clone(), resume: args.resume };
     let conversation = branches.enter(choice)?;
     if let Some(name) = args.branch.as_ref().filter(|_| conversation == Conversation::New) {
-        eprintln!("Starting the new branch {name}.");
+        note(format!("Starting the new branch {name}."));
     }
 
     let bar = spinner(if args.live { ProgressBar::hidden() } else { ProgressBar::new_spinner() });
     let notices = RefCell::new(Vec::new());
     let notify = |text: String| match args.live {
         true => notices.borrow_mut().push(text),
-        false => bar.suspend(|| eprintln!("{text}")),
+        false => bar.suspend(|| note(text)),
     };
     let record = |id: &str, file: &Path, status| {
         if let Err(fault) = branches.record(id, file, status) {
@@ -232,7 +226,7 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
     if let Some((id, file)) = envelope.session_id.as_ref().zip(agent.session_file()) {
         record(id, &file, Some(envelope.status));
     }
-    notices.take().iter().for_each(|text| eprintln!("{text}"));
+    notices.take().iter().for_each(note);
     Ok(envelope)
 }
 

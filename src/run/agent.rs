@@ -55,6 +55,8 @@ struct Heard {
     saved: bool,
     reply: Option<Reply>,
     settled: bool,
+    /// Under `--live`, the user may go on after this.
+    aborted: Option<Stop>,
     stop: Option<Stop>,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Agent<'a> {
         conversation: Conversation,
         watch: &'a dyn Fn(Progress),
     ) -> Self {
-        let limit = Limit::new(&runner.interrupt, runner.options.timeout.flatten());
+        let limit = runner.limit();
         let (began, answer, spend) = (Instant::now(), String::new(), Spend::default());
         Self {
             runner,
@@ -235,10 +237,11 @@ impl<'a> Agent<'a> {
                     heard.stop = Some(Stop::new(Reason::Setup, message));
                 }
                 Event::Settled { aborted } => {
-                    heard.stop.take_if(|stop| stop.reason == Reason::Cancelled);
-                    heard.stop =
-                        heard.stop.take().or(aborted.then(|| Stop::new(Reason::Cancelled, "Interrupted")));
                     heard.settled = true;
+                    heard.aborted = aborted.then(|| match self.runner.options.live {
+                        true => Stop::new(Reason::Cancelled, "Interrupted"),
+                        false => Stop::new(Reason::Failed, "An extension aborted the run"),
+                    });
                 }
             }
         }
@@ -275,18 +278,24 @@ impl<'a> Agent<'a> {
 
 impl Heard {
     fn verdict(self, status: ExitStatus, said: &str) -> Result<(), Stop> {
-        self.stop.map_or(Ok(()), Err)?;
         let said = if said.is_empty() { status.to_string() } else { said.to_owned() };
+        if status.code().is_none_or(|code| code > 128) {
+            return Err(Stop::new(Reason::Died, format!("Pi was killed: {said}")));
+        }
+        self.stop.or(self.aborted).map_or(Ok(()), Err)?;
+        let worked = self.reply.is_some();
         match self.reply.filter(|_| self.settled) {
-            Some(Reply { stop, .. }) if stop == "length" => Err(Stop::new(
-                Reason::Failed,
-                "The answer was cut off by the model's output limit or the budget",
-            )),
-            Some(Reply { counts: true, .. }) => Ok(()),
-            Some(Reply { error, .. }) => Err(Stop::from_error(&error.unwrap_or(said), Reason::Failed)),
-            None if status.code().is_none_or(|code| code > 128) => {
-                Err(Stop::new(Reason::Died, format!("Pi was killed: {said}")))
+            Some(Reply { stop, error: None, .. }) if stop == "length" => {
+                Err(Stop::new(Reason::Failed, "The answer was cut off by the model's output limit"))
             }
+            Some(Reply { counts: true, stop, .. }) if stop != "length" => Ok(()),
+            // The meter's refusals come as aborts: a limit, or a bad setting.
+            Some(Reply { error, stop, .. }) => Err(Stop::from_error(
+                &error.unwrap_or(said),
+                if stop == "aborted" { Reason::Setup } else { Reason::Failed },
+            )),
+
+            None if worked => Err(Stop::new(Reason::Died, format!("Pi crashed: {said}"))),
             None => Err(Stop::new(Reason::Setup, format!("Pi ended without an answer: {said}"))),
         }
     }

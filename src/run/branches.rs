@@ -3,8 +3,10 @@
 //! Names count within one directory, as Pi resumes a session where it began. A run holds a lock on
 //! the names that it continues, so that two never write to one session.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,7 @@ use crate::store::{self, Store};
 
 /// Starts the name of a terminal. No branch's name can.
 const TERMINAL: &str = "\t";
+static TERMINAL_NAME: LazyLock<String> = LazyLock::new(terminal);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Branch {
@@ -43,6 +46,8 @@ pub struct Branches {
     /// What this run will be recorded as. Its name is empty if it has none.
     own: (String, Option<String>),
     locks: Vec<File>,
+    /// Opened at its first use, which for most runs is while Pi works.
+    store: OnceCell<Store>,
 }
 
 /// The shell that leads this terminal's session, or else the parent. Its start tells it from a later
@@ -69,11 +74,17 @@ fn sql(error: rusqlite::Error) -> Fault {
 
 impl Branches {
     pub fn new(home: Home, cwd: &Path) -> Self {
-        Self { home, cwd: cwd.to_string_lossy().into_owned(), own: Default::default(), locks: Vec::new() }
+        Self {
+            home,
+            cwd: cwd.to_string_lossy().into_owned(),
+            own: Default::default(),
+            locks: Vec::new(),
+            store: OnceCell::new(),
+        }
     }
 
     pub fn list(&self) -> Result<Vec<Branch>, Fault> {
-        let store = Store::open(&self.home)?;
+        let store = self.store()?;
         let select =
             "SELECT record FROM conversations WHERE cwd = ? AND name NOT LIKE ? || '%' ORDER BY name";
         let mut select = store.db.prepare(select).map_err(sql)?;
@@ -98,7 +109,7 @@ impl Branches {
             return Err(Fault::new(format!("{name:?} cannot name a branch")));
         }
         if resume {
-            let terminal = terminal();
+            let terminal = TERMINAL_NAME.clone();
             self.hold(&terminal, "This terminal's conversation")?;
             let none = Fault::new("This terminal has no conversation in this directory");
             let last =
@@ -127,7 +138,7 @@ impl Branches {
 
     /// Points the run's names at its session. Until it has a status, it counts as interrupted.
     pub fn record(&self, session_id: &str, session_file: &Path, status: Option<Status>) -> Result<(), Fault> {
-        let ((name, forked_from), store) = (self.own.clone(), Store::open(&self.home)?);
+        let ((name, forked_from), store) = (self.own.clone(), self.store()?);
         let record = serde_json::to_string(&Branch {
             state: status.map_or("interrupted", Status::as_str).into(),
             session_id: session_id.into(),
@@ -136,7 +147,7 @@ impl Branches {
             name: name.clone(),
             forked_from,
         })?;
-        for name in [name, terminal()].iter().filter(|name| !name.is_empty()) {
+        for name in [name, TERMINAL_NAME.clone()].iter().filter(|name| !name.is_empty()) {
             let insert = "INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)";
             store.db.execute(insert, [&self.cwd, name, &record]).map_err(sql)?;
         }
@@ -144,10 +155,16 @@ impl Branches {
     }
 
     fn find(&self, name: &str) -> Result<Option<Branch>, Fault> {
-        let (store, select) =
-            (Store::open(&self.home)?, "SELECT record FROM conversations WHERE cwd = ? AND name = ?");
+        let (store, select) = (self.store()?, "SELECT record FROM conversations WHERE cwd = ? AND name = ?");
         let record = store.db.query_row(select, [&self.cwd, name], |row| row.get::<_, String>(0));
         Ok(record.optional().map_err(sql)?.map(|record| serde_json::from_str(&record)).transpose()?)
+    }
+
+    fn store(&self) -> Result<&Store, store::Error> {
+        match self.store.get() {
+            Some(store) => Ok(store),
+            None => Store::open(&self.home).map(|store| self.store.get_or_init(|| store)),
+        }
     }
 
     fn try_lock(&self, name: &str) -> std::io::Result<Option<File>> {

@@ -91,6 +91,14 @@ impl Runner {
             quota::Quota::new(scratch.open().and_then(std::path::absolute).map_err(unusable)?.join("pause"));
         Ok(Self { options, interrupt, home, pi, pot: random_hex(8), quota, scratch, store: Mutex::default() })
     }
+
+    /// A new clock. A timeout in Pi's settings is known only once Pi has started.
+    pub fn limit(&self) -> Limit {
+        Limit::new(
+            &self.interrupt,
+            self.options.timeout.unwrap_or_else(|| Project::default().settings().timeout),
+        )
+    }
 }
 
 impl Drop for Runner {

@@ -9,10 +9,11 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
+use rusqlite::config::DbConfig;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{INSIDE, Limit, Place, Reason, Runner, Stop, os};
+use super::{INSIDE, Place, Reason, Runner, Stop, os};
 use crate::home::Home;
 use crate::ids::{RunId, random_hex};
 use crate::record::Totals;
@@ -179,6 +180,8 @@ impl<'a> Pass<'a> {
         let mut store = self.runner.store.lock();
         if store.is_none() {
             *store = Store::open(&self.runner.home).ok();
+            // This connection is the last to close, and a checkpoint then would keep the user waiting for the disk.
+            store.as_ref()?.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
         }
         Some(store.as_ref()?.run(&self.run).ok()??.totals)
     }
@@ -199,8 +202,7 @@ impl Runner {
     /// Starts Pi in `dir` for its trust decision and settings. Extensions can have a say in the
     /// first, so only Pi knows it.
     pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
-        let (place, limit) =
-            (Place::at(dir.into()), Limit::new(&self.interrupt, self.options.timeout.flatten()));
+        let (place, limit) = (Place::at(dir.into()), self.limit());
         let (mut pass, child) = Pass::start(self, &place, None, None, &["--no-session".as_ref()])?;
         match (place.watch(child, || limit.reached())?.1, pass.event()) {
             (Some(stop), _) => Err(stop),

@@ -57,6 +57,11 @@ impl Call {
             fields.retain(|_, value| *value != json!([]));
         }
         let request: Request = arguments(args)?;
+        let is_worker = self.supervisor.launch.checkout.is_some();
+        if is_worker && request.action == Action::Update && !request.edit.only_responds() {
+            return Err(Fault::new("A worker may update only a task's response")
+                .with_fix("Your task is marked done when its work has landed."));
+        }
         if let Some(command) = &request.edit.check {
             self.may_run(command).await?;
         }
@@ -64,7 +69,10 @@ impl Call {
         blocking(move || {
             let repo = Repo::discover(&cwd).ok_or(Error::NoRepository)?;
             let desk = Desk::new(TaskLedger::open(&home, &repo)?, repo);
-            desk.recover().and_then(|()| answer(&desk.ledger, request))
+            if let Err(error) = desk.recover() {
+                tracing::warn!(%error, "a dead worker's task is not settled");
+            }
+            answer(&desk.ledger, request)
         })
         .await
     }

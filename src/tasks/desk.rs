@@ -65,6 +65,12 @@ impl Desk {
         Ok(project)
     }
 
+    /// Moves to the checkout in which a task was started, as the user may be in its workspace.
+    pub fn attend(&mut self, id: &TaskId) -> Result<()> {
+        self.repo = self.checkout(&self.ledger.started(id)?.1);
+        Ok(())
+    }
+
     /// The branch that was asked for, else the current one.
     pub fn target(&self, asked: Option<String>) -> Result<String> {
         let pool = Pool::new(self.ledger.home.clone(), self.repo.clone(), self.options.clone());
@@ -163,9 +169,13 @@ impl Desk {
         Ok(landed)
     }
 
-    pub(super) fn pool(&self, work: &Work) -> Pool {
+    fn checkout(&self, work: &Work) -> Repo {
         let repo = Repo::discover(&work.checkout).filter(|repo| repo.root() == work.checkout);
-        let repo = repo.unwrap_or_else(|| self.repo.clone()).with_env(work.tools().variable(), Mark::VALUE);
+        repo.unwrap_or_else(|| self.repo.clone())
+    }
+
+    pub(super) fn pool(&self, work: &Work) -> Pool {
+        let repo = self.checkout(work).with_env(work.tools().variable(), Mark::VALUE);
         Pool::new(self.ledger.home.clone(), repo, self.options.clone())
     }
 

@@ -1,7 +1,7 @@
 //! The [`TaskLedger`] of one repository. Every change is one transaction, whose [`Rows`] are the only
 //! code that knows the tables.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
@@ -17,10 +17,10 @@ use crate::store::Store;
 use crate::workspace::Repo;
 
 /// The tasks that can start, in their turn.
-pub(super) const READY: &str = "FROM tasks WHERE ledger = ?1 AND status = 'todo' AND NOT EXISTS
-    (SELECT 1 FROM blockers JOIN tasks AS first ON first.ledger = ?1 AND first.id = blocker
-     WHERE blockers.ledger = ?1 AND task = tasks.id AND first.status != 'done')
-    ORDER BY priority DESC, number";
+pub(super) const READY: &str =
+    "FROM tasks WHERE ledger = ?1 AND status = 'todo' AND waits = 0 ORDER BY priority DESC, number";
+
+const MAPPED_BYTES: u32 = 256 << 20;
 
 pub struct TaskLedger {
     store: Mutex<Store>,
@@ -42,6 +42,10 @@ pub struct Edit {
 }
 
 impl Edit {
+    pub fn only_responds(&self) -> bool {
+        *self == Self { response: self.response.clone(), ..Self::default() }
+    }
+
     fn apply(self, task: &mut Task) {
         let set = |field: &mut Option<String>, text: Option<String>| {
             *field = text.or(field.take()).filter(|text| !text.trim().is_empty());
@@ -67,6 +71,12 @@ impl TaskLedger {
         identity::find(repo).map(|name| Self::named(home, name)).transpose()
     }
 
+    /// For all but adding tasks. It leaves no trace in a repository that has none.
+    pub fn view(home: &Home, repo: &Repo) -> Result<Self> {
+        Self::named(home, identity::find(repo).unwrap_or_else(|| "empty".into()))
+    }
+
+    /// For adding tasks.
     pub fn open(home: &Home, repo: &Repo) -> Result<Self> {
         Self::named(home, identity::find(repo).map_or_else(|| identity::create(repo), Ok)?)
     }
@@ -93,7 +103,7 @@ impl TaskLedger {
     pub fn update(&self, id: &TaskId, edit: Edit) -> Result<Task> {
         self.write(|rows| {
             let mut task = rows.task(id)?;
-            if edit != (Edit { response: edit.response.clone(), ..Edit::default() }) {
+            if !edit.only_responds() {
                 self.lock(id)?;
             }
             let rewires = edit.blocked_by.is_some();
@@ -117,6 +127,27 @@ impl TaskLedger {
 
     pub fn ready(&self) -> Result<Vec<Task>> {
         self.read(|rows| rows.records(&format!("SELECT record {READY}"), &[]))
+    }
+
+    /// Calls `each` with the id and title of every ready task, which the index alone holds.
+    pub fn ready_titles(&self, mut each: impl FnMut(&str, &str)) -> Result<()> {
+        self.read(|rows| {
+            rows.scan(&format!("SELECT id, title {READY}"), &[], |row| {
+                each(text(row, 0)?, text(row, 1)?);
+                Ok(true)
+            })
+        })
+    }
+
+    /// Calls `each` with every ready task as JSON, which spares parsing it.
+    pub fn ready_records(&self, mut each: impl FnMut(&str)) -> Result<()> {
+        self.read(|rows| {
+            // A read through the page cache costs a system call for every few tasks.
+            rows.db.pragma_update(None, "mmap_size", MAPPED_BYTES)?;
+            rows.scan(&format!("SELECT record {READY}"), &[], |row| {
+                text(row, 0).map(&mut each).map(|()| true)
+            })
+        })
     }
 
     pub fn has_tasks(&self) -> Result<bool> {
@@ -150,6 +181,10 @@ impl TaskLedger {
     }
 }
 
+fn text<'a>(row: &'a rusqlite::Row, column: usize) -> Result<&'a str> {
+    Ok(row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?)
+}
+
 /// One ledger's rows. In each statement, `?1` is the ledger.
 pub(super) struct Rows<'a> {
     db: &'a Connection,
@@ -177,7 +212,7 @@ impl Rows<'_> {
     pub fn records<T: DeserializeOwned>(&self, sql: &str, values: &[&dyn ToSql]) -> Result<Vec<T>> {
         let mut records = Vec::new();
         self.scan(sql, values, |row| {
-            records.push(serde_json::from_str(row.get_ref(0)?.as_str().map_err(rusqlite::Error::from)?)?);
+            records.push(serde_json::from_str(text(row, 0)?)?);
             Ok(true)
         })?;
         Ok(records)
@@ -217,24 +252,28 @@ impl Rows<'_> {
         )
     }
 
-    /// Adds or replaces a task that carries no receipts.
+    /// Adds or replaces a task that carries no receipts. Its blockers need not exist yet.
     pub fn put(&self, task: &Task) -> Result<()> {
         let id = task.id.as_str();
+        let was_done = "SELECT status = 'done' FROM tasks WHERE ledger = ?1 AND id = ?2";
+        let freed = i64::from(task.status == Status::Done) - self.number(was_done, &[&id])?;
         self.execute(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL)
-             ON CONFLICT (ledger, id) DO UPDATE SET status = ?4, priority = ?5, record = ?6",
-            &[
-                &id,
-                &self.next_number()?,
-                &task.status.as_str(),
-                &task.priority,
-                &serde_json::to_string(task)?,
-            ],
+            "UPDATE tasks SET waits = waits - ?3 WHERE ?3 != 0 AND ledger = ?1
+             AND id IN (SELECT task FROM blockers WHERE ledger = ?1 AND blocker = ?2)",
+            &[&id, &freed],
         )?;
         self.execute("DELETE FROM blockers WHERE ledger = ?1 AND task = ?2", &[&id])?;
-        task.blocked_by.iter().try_for_each(|blocker| {
-            self.execute("INSERT OR IGNORE INTO blockers VALUES (?1, ?2, ?3)", &[&id, &blocker.as_str()])
-        })
+        let mut waits = 0;
+        for blocker in task.blocked_by.iter().map(TaskId::as_str).collect::<BTreeSet<_>>() {
+            self.execute("INSERT INTO blockers VALUES (?1, ?2, ?3)", &[&id, &blocker])?;
+            waits += 1 - self.number(was_done, &[&blocker])?;
+        }
+        let (number, record) = (self.next_number()?, serde_json::to_string(task)?);
+        self.execute(
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL) ON CONFLICT (ledger, id)
+             DO UPDATE SET status = ?4, priority = ?5, waits = ?6, title = ?7, record = ?8",
+            &[&id, &number, &task.status.as_str(), &task.priority, &waits, &task.title(), &record],
+        )
     }
 
     pub fn refuse_cycles(&self) -> Result<()> {

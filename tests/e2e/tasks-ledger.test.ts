@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { call, story, world, YPI } from "../kit/index.ts";
+import { call, seeded, story, world, YPI } from "../kit/index.ts";
 import { json, landed, plan, statuses, task } from "./tasks-kit.ts";
 
 const unused = () => ({ status: 400 });
@@ -27,6 +27,30 @@ test("ready follows blockers and priorities, and list shows what blocks what", a
     "t4  todo    t2                 Ship",
     "",
   ]);
+});
+
+test("ready stays right through any series of updates", async (t) => {
+  const [w, random] = [await world(t, unused, { repo: "git" }), seeded(3)];
+  const pick = () => `t${1 + Math.floor(random() * 6)}`;
+  await plan(w, [
+    { body: "a", blocked_by: ["t2", "t3", "t3"] },
+    { body: "b", status: "done" },
+    ...Array(4).fill({ body: "c" }),
+  ]);
+  for (let step = 0; step < 40; step++) {
+    const tasks = await json(w, "list");
+    const isDone = (id: string) => tasks.find((task) => task.id === id).status === "done";
+    assert.deepEqual(
+      await json(w, "ready"),
+      tasks.filter((task) => task.status === "todo" && task.blocked_by.every(isDone)),
+    );
+    await task(
+      w,
+      "update",
+      pick(),
+      ...(random() < 0.3 ? ["--blocked-by", `${pick()},${pick()}`] : ["--status", random() < 0.5 ? "done" : "todo"]),
+    );
+  }
 });
 
 test("a ledger is shared by worktrees, moves with its repository, and stays out of a copy", async (t) => {

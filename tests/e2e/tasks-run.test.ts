@@ -127,18 +127,40 @@ test("the user's edits stay, and the work that they held up lands later at no co
   assert.deepEqual([await statuses(w), w.read("a"), w.model.count], [["done"], "new\n", 2]);
 });
 
-test("the budget holds across all workers, and returns their tasks", async (t) => {
-  const w = await world(
-    t,
-    () => ({ ...call("bash", { command: "echo x >> a" }), tokens: { output: 3000 }, delay: 50 }),
-    { repo: "git" },
-  );
-  await plan(w, Array(6).fill({ body: "Spend" }));
-  const { results, cost } = await json(w, "run", "-j", "4", "--budget", "0.5", "--no-check");
-  assert.ok(w.model.bill > 0.3 && w.model.bill <= 0.5, `billed ${w.model.bill}`);
-  assertDollars(cost.usd, w.model.bill);
-  for (const { error } of results) assert.match(error, /^Budget exceeded/);
-  assert.deepEqual([results.length, await statuses(w)], [4, Array(6).fill("todo")]);
+for (const [budget, flags, output] of [
+  [0.5, ["--budget", "0.5"], 3000],
+  [20, [], 16_000],
+] as const) {
+  test(`a budget of $${budget} holds across all workers, and returns their tasks`, async (t) => {
+    const w = await world(t, () => ({ ...call("write", { path: "a", content: "a" }), tokens: { output }, delay: 50 }), {
+      repo: "git",
+    });
+    await plan(w, Array(6).fill({ body: "Spend" }));
+    const { results, cost } = await json(w, "run", "-j", "4", "--no-check", ...flags);
+    assert.ok(w.model.bill > budget * 0.6 && w.model.bill <= budget, `billed ${w.model.bill}`);
+    assertDollars(cost.usd, w.model.bill);
+    for (const { error } of results) assert.match(error, /^Budget exceeded/);
+    assert.deepEqual([results.length, await statuses(w)], [4, Array(6).fill("todo")]);
+  });
+}
+
+test("an answer that the budget cuts off, and a bad setting, fail no task", async (t) => {
+  const w = await world(t, () => ({ text: "Long", tokens: { output: 9000 } }), { repo: "git" });
+  await plan(w, [{ body: "Write", check: "true" }]);
+  assert.match((await task(w, "run", "--budget", "0.05")).stdout, /Budget exceeded/);
+  assert.match((await w.run(YPI, ["task", "run"], { RLM_BUDGET: "lots" })).stdout, /Bad setting RLM_BUDGET/);
+  assert.deepEqual([await statuses(w), w.model.count], [["todo"], 1]);
+});
+
+test("a worker that dies returns its task, and nobody waits for its share of the budget", async (t) => {
+  const script = story({ Die: [call("bash", { command: "echo $PPID > ~/pid" }), { fault: "hang" }], Live: "Done" });
+  const w = await world(t, script, { repo: "git" });
+  await plan(w, [{ body: "Die" }, { body: "Live" }]);
+  const running = json(w, "run", "--no-check", "--budget", "0.4");
+  await until(() => w.model.count === 2);
+  process.kill(Number(w.read("../pid")), "SIGKILL");
+  assert.match((await running).results[0].error, /^Pi was killed/);
+  assert.deepEqual(await statuses(w), ["todo", "done"]);
 });
 
 test("quota and login errors return tasks, and waiting pauses every worker", async (t) => {
@@ -164,8 +186,9 @@ test("quota and login errors return tasks, and waiting pauses every worker", asy
   assert.deepEqual(await statuses(w), ["done", "done", "done"]);
 });
 
-const GATE = `export default (pi) => pi.on("tool_call", (event) =>
-  String(event.input.command).includes("forbidden") ? { block: true, reason: "The gate says no" } : undefined);`;
+const GATE = `import { word } from "words";
+export default (pi) => pi.on("tool_call", (event) =>
+  String(event.input.command).includes(word) ? { block: true, reason: "The gate says no" } : undefined);`;
 
 for (const [repo, ignored] of [
   ["git", ""],
@@ -177,6 +200,7 @@ for (const [repo, ignored] of [
       repo,
       files: { ".gitignore": ignored, ".pi/settings.json": "{}" },
     });
+    w.write({ ".pi/node_modules/words/index.js": 'exports.word = "forbidden";' });
     w.write({ ".pi/extensions/gate.ts": GATE, ".pi/settings.json": '{"defaultModel":"other"}' });
     w.write({ "../agent/trust.json": JSON.stringify({ [w.project]: true }) });
     await plan(w, [

@@ -7,6 +7,7 @@ use indicatif::{MultiProgress, ProgressBar};
 use serde_json::json;
 
 use super::{Form, Gate, show};
+use crate::cli::output::note;
 use crate::cli::run::{Bounds, interrupts, one_line, spinner};
 use crate::fault::Fault;
 use crate::home::Home;
@@ -39,9 +40,12 @@ pub struct Args {
 pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCode, Fault> {
     let (target, interrupt) = (desk.target(args.target)?, interrupts()?);
     let runner = Runner::new(home, args.bounds.options(), interrupt.clone())?;
-    let project = desk.configure(Some(&runner))?;
+    let project = match desk.configure(Some(&runner)) {
+        Err(_) if interrupt.is_set() => return Ok(run::Status::Cancelled.exit_code().into()),
+        project => project?,
+    };
     if project.guarded && !project.trusted && runner.options.approve.is_none() {
-        eprintln!("{UNTRUSTED}");
+        note(UNTRUSTED);
     }
     let plan = Plan { jobs: args.jobs.into(), target, checks: args.gate.into(), passes: args.passes };
     let mut board = Board::new(&desk);
@@ -49,7 +53,7 @@ pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCod
     board.total.finish_and_clear();
 
     let mut waiting = desk.ledger.list()?;
-    waiting.retain(|task| task.status == Status::Todo && !board.spent.contains_key(&task.id));
+    waiting.retain(|task| task.status == Status::Todo);
     waiting.retain(|task| !reports.iter().any(|report| report.id == task.id));
     let waiting: Vec<_> = waiting.into_iter().map(|task| task.id).collect();
     let summary = json!({ "results": reports, "not_started": waiting, "cost": show::total(&reports) });
@@ -101,7 +105,9 @@ impl<'a> Board<'a> {
             }
             News::Progress(id, Progress::Doing(what)) => self.lines[id].0.set_message(one_line(what)),
             News::Progress(id, Progress::Spent(spend)) => self.spend(id, *spend),
-            News::Progress(id, Progress::Notice(text)) => self.screen.suspend(|| eprintln!("{id}: {text}")),
+            News::Progress(id, Progress::Notice(text)) => {
+                self.screen.suspend(|| note(format!("{id}: {text}")))
+            }
             News::Progress(_, Progress::Session(..)) => {}
             News::Ended(report) => {
                 if let Some((line, _)) = self.lines.remove(&report.id) {
@@ -112,7 +118,7 @@ impl<'a> Board<'a> {
             }
             News::Trouble(fault) => {
                 self.troubled = true;
-                self.screen.suspend(|| eprintln!("{fault}"));
+                self.screen.suspend(|| note(fault));
             }
         }
         let ([landed, not], mut spend) = (self.ended, Spend::default());

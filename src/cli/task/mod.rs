@@ -10,12 +10,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use super::run::{Cap, duration, interrupts, read_stdin, say};
+use super::output::{note, print};
+use super::run::{Cap, duration, interrupts, read_stdin};
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::ids::TaskId;
 use crate::run::{self, Limit, Options, Runner};
-use crate::tasks::{Checks, Desk, Edit, Error, Status, Task, TaskLedger};
+use crate::tasks::{Checks, Desk, Edit, Error, Status, TaskLedger};
 use crate::text::plural;
 use crate::workspace::Repo;
 
@@ -156,13 +157,7 @@ struct Form(bool);
 
 impl Form {
     fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Fault> {
-        say(&if self.0 { serde_json::to_string(value)? + "\n" } else { text() })
-    }
-
-    fn none(self, tasks: &[Task], hint: &str) {
-        if tasks.is_empty() && !self.0 {
-            eprintln!("{hint}");
-        }
+        print(if self.0 { serde_json::to_string(value)? + "\n" } else { text() })
     }
 }
 
@@ -170,11 +165,13 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let (home, form) = (Home::new(&agent_dir()), Form(args.json));
     let repo = Repo::discover(&std::env::current_dir()?).ok_or(Error::NoRepository)?;
     let action = args.action.unwrap_or(Action::List { status: Vec::new() });
-    let mut desk = Desk::new(TaskLedger::open(&home, &repo)?, repo);
+    let adds = matches!(action, Action::Add { .. } | Action::Import { .. });
+    let ledger = if adds { TaskLedger::open(&home, &repo) } else { TaskLedger::view(&home, &repo) };
+    let mut desk = Desk::new(ledger?, repo);
     if !matches!(action, Action::Preflight { .. })
         && let Err(error) = desk.recover()
     {
-        eprintln!("The task of a worker that died is not settled yet. {}", Fault::from(error));
+        note(format!("The task of a worker that died is not settled yet. {}", Fault::from(error)));
     }
     match action {
         Action::Add { body, fields } => {
@@ -187,7 +184,9 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
             let wanted =
                 |it: Status| if status.is_empty() { it != Status::Archived } else { status.contains(&it) };
             let tasks: Vec<_> = all.iter().filter(|task| wanted(task.status)).collect();
-            form.none(&all, "No tasks. `ypi task add BODY` adds one.");
+            if all.is_empty() && !form.0 {
+                note("No tasks. `ypi task add BODY` adds one.");
+            }
             form.print(&tasks, || show::graph(&tasks, &all))?;
         }
         Action::Show { id } => {
@@ -206,11 +205,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
                 form.print(&task, || format!("{}  {}  {}\n", task.id, task.status, task.title()))?;
             }
         }
-        Action::Ready => {
-            let tasks = desk.ledger.ready()?;
-            form.none(&tasks, "No task is ready.");
-            form.print(&tasks, || show::titles(&tasks))?;
-        }
+        Action::Ready => ready(&desk.ledger, form)?,
         Action::Export => {
             let tasks = desk.ledger.export()?;
             form.print(&tasks, || tasks.iter().map(|task| format!("{}\n", json!(task))).collect())?;
@@ -241,6 +236,21 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
+    let mut text = String::new();
+    if form.0 {
+        let mut before = "[";
+        ledger.ready_records(|record| text.extend([std::mem::replace(&mut before, ","), record]))?;
+        text += if text.is_empty() { "[]\n" } else { "]\n" };
+    } else {
+        ledger.ready_titles(|id, title| text.extend([id, "  ", title, "\n"]))?;
+    }
+    if text.is_empty() {
+        note("No task is ready.");
+    }
+    print(text)
+}
+
 /// Work by hand needs no Pi. Without one, the user's own settings hold, but not the project's.
 fn configure(desk: &mut Desk, home: Home, interrupt: &run::Interrupt) {
     let runner = Runner::new(home, Options::default(), interrupt.clone()).ok();
@@ -258,6 +268,7 @@ fn finish(
     form: Form,
 ) -> Result<ExitCode, Fault> {
     let interrupt = interrupts()?;
+    desk.attend(id)?;
     configure(&mut desk, home, &interrupt);
     match desk.finish(id, checks, &Limit::new(&interrupt, timeout.and_then(|cap| cap.0))) {
         Ok(receipt) => {
@@ -273,7 +284,7 @@ fn finish(
             };
             let verdict =
                 format!("{} on the merged result, which the workspace now holds.", checked.verdict());
-            eprintln!("{}", format!("{}\n{verdict}", checked.output.trim_end()).trim_start());
+            note(format!("{}\n{verdict}", checked.output.trim_end()).trim_start());
             Ok(status.exit_code().into())
         }
         Err(error) => Err(error.into()),

@@ -1,7 +1,6 @@
 //! Tasks and their results as text.
 
 use std::collections::HashMap;
-use std::fmt::Write;
 
 use crate::cli::run::one_line;
 use crate::ids::TaskId;
@@ -35,13 +34,6 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
 
 fn indented(text: &str) -> String {
     text.lines().map(|line| format!("    {}\n", one_line(line))).collect()
-}
-
-pub fn titles(tasks: &[Task]) -> String {
-    let width = tasks.iter().map(|task| task.id.as_str().len()).max().unwrap_or_default();
-    let mut text = String::new();
-    tasks.iter().for_each(|task| writeln!(text, "{:width$}  {}", task.id, task.title()).unwrap_or_default());
-    text
 }
 
 /// `tasks`, each with the unfinished tasks that it waits for and those that wait for it.
