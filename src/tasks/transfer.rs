@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::ledger::Rows;
 use super::task::now;
@@ -41,7 +43,6 @@ impl TaskLedger {
 
     fn take(&self, rows: &Rows, mut task: Task, replace: bool) -> Result<bool> {
         task.validate()?;
-        task.check.take_if(|check| check.trim().is_empty());
         let (known, receipts) = (rows.find(&task.id)?, std::mem::take(&mut task.receipts));
         if task.created.is_empty() {
             task.created = known.as_ref().map_or_else(now, |known| known.created.clone());
@@ -73,7 +74,8 @@ fn at(line: usize, error: Error) -> Error {
 /// serde counts lines from the start of what it was given, so its own position is left out.
 fn unreadable(line: usize, error: &serde_json::Error) -> Error {
     let text = error.to_string();
-    at(line, Error::Invalid(text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()))
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    at(line, Error::Invalid(format!("This is not JSON: {cause}")))
 }
 
 /// Each task with the line on which it starts.
@@ -95,7 +97,31 @@ fn parse(text: &str) -> Result<Vec<(usize, Task)>> {
     }
     let task = |value: &RawValue| {
         let line = line_of(value.get());
-        serde_json::from_str(value.get()).map(|task| (line, task)).map_err(|error| unreadable(line, &error))
+        task_of(value).map(|task| (line, task)).map_err(|cause| at(line, Error::Invalid(cause)))
     };
     values.into_iter().map(task).collect()
+}
+
+/// A null stands for a field that is left out. An error names its field.
+fn task_of(value: &RawValue) -> Result<Task, String> {
+    let mut fields: Map<String, Value> =
+        serde_json::from_str(value.get()).map_err(|_| "expected a JSON object with an id and a body")?;
+    fields.retain(|_, value| !value.is_null());
+    let mut task = Task::deserialize(&fields).map_err(|error| {
+        let is_bad = |field: &(String, Value)| Task::deserialize(&Map::from_iter([field.clone()])).is_err();
+        format!(
+            "{error}{}",
+            fields
+                .clone()
+                .into_iter()
+                .find(is_bad)
+                .map_or(String::new(), |(name, _)| format!(" (in {name})"))
+        )
+    })?;
+    for id in std::iter::once(&mut task.id).chain(&mut task.blocked_by) {
+        *id = id.as_str().trim().into();
+    }
+    task.check.take_if(|check| check.trim().is_empty());
+    task.paths.retain(|path| !path.trim().is_empty());
+    Ok(task)
 }

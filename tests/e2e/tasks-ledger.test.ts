@@ -77,13 +77,17 @@ test("an import gives the same ledger, or names its bad line and changes nothing
     ['{"id":"x","body":"b","blockedBy":["t1"]}', /line 3: unknown field `blockedBy`/],
     ['{"id":"x","body":"b","blocked_by":["y"]}', /line 3: There is no task y/],
     ['{"id":"x","body":"b","blocked_by":["x"]}', /line 3: These tasks would block each other/],
+    ['{"id":"x","body":"b","priority":"high"}', /line 3: .*in priority/],
     ['{"id":"t1","body":"b"}', /line 3: t1 is also on line 1/],
   ]) {
     other.write({ "../bad": `${exported}${line}\n{"id":"z","body":"Fine"}\n` });
     assert.match((await task(other, "import", "../bad")).stderr, cause);
     assert.deepEqual(await json(other, "list"), []);
   }
-  other.write({ "../good": `\ufeff${exported.replaceAll("\n", "\r\n\r\n")}`, "../new": '{"id":"t1","body":"New"}' });
+  other.write({
+    "../good": `\ufeff${exported.replaceAll("\n", "\r\n\r\n")}`,
+    "../new": '{"id":"t1","body":"New","paths":null}',
+  });
   assert.deepEqual(await json(other, "import", "../good"), { imported: 2 });
   assert.deepEqual(await json(other, "import", "../good"), { imported: 0 });
   assert.match((await task(other, "import", "../new")).stderr, /A different task t1 exists/);
