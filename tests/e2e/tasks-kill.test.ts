@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { globSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { seeded, world, YPI } from "../kit/index.ts";
@@ -8,7 +9,7 @@ const KILLS = Number(process.env.KILLS ?? 25);
 
 /**
  * Kills come a random time after a random mark of progress, so that they fall in every phase on a machine of any
- * speed: the start, a request of the agent, its last answer, or the check.
+ * speed: the start, a request of the agent, its last answer, the check, or the move of the target.
  */
 for (const repo of ["git", "jj"] as const) {
   test(`${repo}: after ${KILLS} kills, each task has landed once`, async (t) => {
@@ -16,7 +17,8 @@ for (const repo of ["git", "jj"] as const) {
     const w = await world(t, obedient(), { repo, files: { mine: "old\n" } });
     w.write({ mine: "unsaved\n", "../checks": "" });
     const check = `echo >> ${w.dir}/checks`;
-    let added = 0;
+    const isMoving = () => globSync("recursive/workspaces/*/move.json", { cwd: w.agentDir }).length > 0;
+    let [added, midMove] = [0, 0];
     for (let kill = 0; kill < KILLS; kill++) {
       while (added - landed(w, repo).length < 2) {
         added++;
@@ -27,15 +29,16 @@ for (const repo of ["git", "jj"] as const) {
         () => w.model.count,
         () => w.model.bill,
         () => w.read("../checks"),
-        () => w.read("../checks"),
+        isMoving,
       ];
       const mark = marks[Math.floor(random() * marks.length)];
-      const [before, delay] = [mark(), random() ** 2 * (repo === "jj" ? 900 : 300)];
+      const [before, delay] = [mark(), random() ** 2 * (repo === "jj" ? 900 : 300) * (mark === isMoving ? 0.2 : 1)];
       const running = w.start(YPI, ["task", "run", "-j", "2", "--check", check]);
       while (mark() === before && running.code === undefined) await sleep(2);
       await sleep(delay);
       running.process.kill("SIGKILL");
       await running.ended;
+      if (isMoving()) midMove++;
       assert.equal(w.read("mine"), "unsaved\n");
       if (random() < 0.5) continue;
       const commits = new Map((await json(w, "list", "--status", "done")).map(({ id, commit }) => [id, commit]));
@@ -44,7 +47,9 @@ for (const repo of ["git", "jj"] as const) {
     const last = await task(w, "run", "-j", "2", "--check", check);
     assert.equal(last.code, 0, last.stdout + last.stderr);
     const tasks = await json(w, "export");
-    t.diagnostic(`${added} tasks, ${tasks.flatMap(({ receipts }) => receipts).length} attempts`);
+    t.diagnostic(
+      `${added} tasks, ${tasks.flatMap(({ receipts }) => receipts).length} attempts, ${midMove} kills in mid-move`,
+    );
     assert.deepEqual(
       tasks.map(({ status }) => status),
       Array(added).fill("done"),
