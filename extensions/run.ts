@@ -99,11 +99,19 @@ export default function run(pi: ExtensionAPI): void {
 
   pi.on("message_end", ({ message }) => {
     if (message.role !== "assistant") return;
-    const { stopReason: stop, errorMessage, provider, model } = message;
+    const { stopReason: stop, errorMessage, provider, model, usage } = message;
     const text = message.content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
     const counts = stop !== "error" && stop !== "aborted";
     if (counts) turns++;
-    tell("reply", { text: text.toWellFormed(), stop, error: errorMessage?.toWellFormed(), provider, model, counts });
+    tell("reply", {
+      text: text.toWellFormed(),
+      stop,
+      error: errorMessage?.toWellFormed(),
+      provider,
+      model,
+      counts,
+      tokens: usage?.totalTokens ?? 0,
+    });
   });
 
   pi.on("agent_settled", ({ aborted }, ctx) => {

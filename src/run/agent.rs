@@ -205,7 +205,7 @@ impl<'a> Agent<'a> {
         self.listen(&mut pass, &mut heard);
         self.book(&pass, &heard, status);
         let said = pass.said();
-        let ended = stopped.map_or_else(|| heard.verdict(status, &said), Err);
+        let ended = stopped.map_or_else(|| heard.verdict(status, &said, self.spend.tokens > 0), Err);
         if ended.is_ok() && !said.is_empty() {
             (self.watch)(Progress::Notice(said));
         }
@@ -277,7 +277,7 @@ impl<'a> Agent<'a> {
 }
 
 impl Heard {
-    fn verdict(self, status: ExitStatus, said: &str) -> Result<(), Stop> {
+    fn verdict(self, status: ExitStatus, said: &str, has_usage: bool) -> Result<(), Stop> {
         let said = if said.is_empty() { status.to_string() } else { said.to_owned() };
         if status.code().is_none_or(|code| code > 128) {
             return Err(Stop::new(Reason::Died, format!("Pi was killed: {said}")));
@@ -285,10 +285,15 @@ impl Heard {
         self.stop.or(self.aborted).map_or(Ok(()), Err)?;
         let worked = self.reply.is_some();
         match self.reply.filter(|_| self.settled) {
-            Some(Reply { stop, error: None, .. }) if stop == "length" => {
+            // The meter takes the usage off an answer that it means to ask for again, so it was refused the room.
+            Some(Reply { stop, tokens: 0, .. }) if stop == "length" && has_usage => Err(Stop::from_error(
+                "Budget exceeded: what is left does not cover the whole answer",
+                Reason::Budget,
+            )),
+            Some(Reply { stop, .. }) if stop == "length" => {
                 Err(Stop::new(Reason::Failed, "The answer was cut off by the model's output limit"))
             }
-            Some(Reply { counts: true, stop, .. }) if stop != "length" => Ok(()),
+            Some(Reply { counts: true, .. }) => Ok(()),
             // The meter's refusals come as aborts: a limit, or a bad setting.
             Some(Reply { error, stop, .. }) => Err(Stop::from_error(
                 &error.unwrap_or(said),

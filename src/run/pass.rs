@@ -70,6 +70,7 @@ pub(super) struct Reply {
     pub model: Option<String>,
     /// Whether it is a turn, not an error.
     pub counts: bool,
+    pub tokens: u64,
 }
 
 #[derive(Debug, Deserialize)]
