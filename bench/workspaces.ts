@@ -1,5 +1,5 @@
-// Times a child that writes one file in a repository of 20,000 files, through Pi and with a warm
-// pool, against making and removing a fresh worktree or workspace. An argument sets another size.
+// Times children that write one file in a repository of 20,000 files, through Pi, against making
+// and removing a fresh worktree or workspace. An argument sets another size.
 import { call, story, type World, world } from "../tests/kit/index.ts";
 
 const FILES = Number(process.argv[2] ?? 20_000);
@@ -10,13 +10,11 @@ const FRESH = {
   colocated: "jj workspace add ../fresh && jj workspace forget fresh && rm -rf ../fresh",
 };
 
-async function medianMs(run: () => unknown): Promise<number> {
+/** After one run that is not counted, so that each case follows its own kind. */
+async function medianMs(run: () => number | Promise<number>): Promise<number> {
+  await run();
   const times: number[] = [];
-  for (let count = 0; count < RUNS; count++) {
-    const start = performance.now();
-    const own = await run();
-    times.push(typeof own === "number" ? own : performance.now() - start);
-  }
+  for (let count = 0; count < RUNS; count++) times.push(await run());
   return times.sort((a, b) => a - b)[RUNS >> 1];
 }
 
@@ -34,29 +32,44 @@ async function measure(w: World, repo: keyof typeof FRESH): Promise<object[]> {
   const child = async (kind: string): Promise<number> => {
     await pi.prompt(`Delegate ${kind}`);
     const result = pi.results.at(-1);
-    if (result?.structured.status !== "ok") throw new Error(result?.text);
+    const captured = result?.text.includes("new.txt");
+    if (result?.structured.status !== "ok" || captured === (kind === "idle")) throw new Error(result?.text);
     const [asked, answered] = w.model.asked("Delegate").slice(-2);
     return answered.at - asked.at;
   };
-  const children: Record<string, number> = { "first, with an empty pool": await child("write") };
+  const first = await child("write");
   // git reads files again while their timestamps are as new as its index.
   await new Promise((resolve) => setTimeout(resolve, 1100));
-  await child("write");
-  children["writes a file"] = await medianMs(() => child("write"));
-  children["writes a file, after an edit by the parent"] = await medianMs(() => {
-    w.write({ "parent.txt": String(performance.now()) });
-    return child("write");
+  const fresh = await medianMs(() => {
+    const start = performance.now();
+    w.sh(FRESH[repo]);
+    return performance.now() - start;
   });
-  children["writes a file from its shell"] = await medianMs(() => child("shell"));
-  children["calls no tool"] = await medianMs(() => child("idle"));
-  const fresh = await medianMs(() => w.sh(FRESH[repo]));
-  return Object.entries(children).map(([name, ms]) => ({
+  const row = (name: string, ms: number, hasTarget: boolean) => ({
     "back end": repo === "git" ? "git" : "jj",
     child: name,
     ms: Math.round(ms),
     "fresh ms": Math.round(fresh),
     ratio: Number((ms / fresh).toFixed(2)),
-  }));
+    target: hasTarget ? (ms <= TARGET * fresh ? "met" : "missed") : "",
+  });
+  const rows = [row("write, with an empty pool", first, false)];
+  const situations: Record<string, () => unknown> = {
+    "right after another": () => {},
+    "after an edit by the parent": () => w.write({ "p0/d0/f0.txt": String(performance.now()) }),
+    // A workspace that has been idle for over a minute has all its files checked.
+    "after a pause": () => w.sh('touch -t 202001010000 "$PI_CODING_AGENT_DIR"/recursive/workspaces/*/slots/*.idle'),
+  };
+  for (const [situation, arrange] of Object.entries(situations)) {
+    for (const kind of ["write", "shell"]) {
+      const ms = await medianMs(() => {
+        arrange();
+        return child(kind);
+      });
+      rows.push(row(`${kind}, ${situation}`, ms, true));
+    }
+  }
+  return [...rows, row("no tool", await medianMs(() => child("idle")), false)];
 }
 
 const script = story({

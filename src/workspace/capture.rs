@@ -35,15 +35,22 @@ impl Workspace {
         let pool = &self.slot.pool;
         let is_jj = pool.repo().kind() == Kind::Jj;
         let had_shell = lease.term != Term::Child || self.had_shell();
-        let provided =
-            if had_shell { [lease.submodules.clone(), self.provided()?].concat() } else { Vec::new() };
+        let provided = if had_shell {
+            [lease.submodules.clone(), self.provided()?].concat()
+        } else {
+            self.hide_inherited()?
+        };
         let look = || lease.mirror.as_ref().and_then(|_| pool.jj().look(&self.slot, &provided).ok());
 
         // Without a shell there is no nested repository, the one thing that jj's scan would miss.
-        let (seen, tree) =
-            if had_shell { together(look, || self.scan(lease).map(Some)) } else { (look(), Ok(None)) };
-        let adopt = || self.adopt(lease, seen.as_ref()?).ok();
-        let mut tree = tree?.or_else(adopt).map_or_else(|| self.scan(lease), Ok)?;
+        let (seen, mut tree) = if had_shell || !is_jj {
+            let (seen, tree) = together(look, || self.scan(lease));
+            (seen, tree?)
+        } else {
+            let (seen, indexed) = together(look, || self.slot.files()?.tree());
+            let adopted = seen.as_ref().and_then(|seen| self.adopt(lease, &indexed.ok()?, seen).ok());
+            (seen, adopted.map_or_else(|| self.scan(lease), Ok)?)
+        };
         let is_wanted = lease.term != Term::Disposable;
         if is_wanted {
             *self.notes.lock() = self.left_out(lease)?;
@@ -82,16 +89,27 @@ impl Workspace {
         self.finish().map(drop)
     }
 
+    /// What was brought in for an earlier child, if this one's file tools may have made it unignored.
+    fn hide_inherited(&self) -> Result<Vec<PathBuf>> {
+        let written = self.written.lock();
+        if !written.iter().any(|path| path.ends_with(".gitignore")) {
+            return Ok(Vec::new());
+        }
+        let mut inherited = self.provided()?;
+        inherited.retain(|path| !written.iter().any(|own| own.starts_with(path)));
+        self.slot.files()?.ignore(&inherited).map(|_| inherited)
+    }
+
     /// The workspace's files, found from what jj has just recorded instead of by a second scan.
-    fn adopt(&self, lease: &Lease, seen: &Current) -> Result<Oid> {
+    fn adopt(&self, lease: &Lease, indexed: &Oid, seen: &Current) -> Result<Oid> {
         let files = self.slot.files()?;
-        let mut deltas = files.git.deltas(&files.tree()?, &seen.commit)?;
+        let mut deltas = files.git.deltas(indexed, &seen.commit)?;
         deltas.retain(|delta| !lease.submodules.contains(&delta.path));
         files.note(deltas.into_iter().map(|delta| delta.path))
     }
 
     /// Makes the workspace's files one jj change. Adds to `tree` the ignored files that jj
-    /// tracks there.
+    /// tracks there. `None` if jj tracks `provided` files, which belong in no change.
     fn mirror(
         &self,
         lease: &Lease,
@@ -101,14 +119,17 @@ impl Workspace {
     ) -> Result<Option<Current>> {
         let Some(base) = &lease.mirror else { return Ok(None) };
         let pool = &self.slot.pool;
-        let current = pool.jj().track_missed(&self.slot, seen, tree, provided)?;
-        let deltas = pool.git()?.deltas(tree, &current.commit)?;
-        let added = deltas.into_iter().filter(|delta| delta.old_mode == ABSENT).map(|delta| delta.path);
+        let deltas = pool.git()?.deltas(&seen.commit, tree)?;
+        let added = deltas.iter().filter(|delta| delta.mode == ABSENT).map(|delta| delta.path.clone());
         let own = |path: &PathBuf| !provided.iter().any(|it| path.starts_with(it));
-        let forced = added.filter(own).collect::<Vec<_>>();
+        let (forced, foreign): (Vec<_>, Vec<_>) = added.partition(own);
         if !forced.is_empty() {
             *tree = self.slot.files()?.note(forced)?;
         }
+        if !foreign.is_empty() {
+            return Ok(None);
+        }
+        let current = pool.jj().track_missed(&self.slot, seen, deltas, provided)?;
         pool.jj().flatten(&self.slot, current, base, &lease.owner.message()).map(Some)
     }
 

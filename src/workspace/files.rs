@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::error::At;
-use super::git::{Git, Oid, call_in};
+use super::git::{ABSENT, Delta, Git, Oid, call_in};
 use super::program::{Call, fields};
 use super::{Kind, Result, os, records};
 
@@ -121,9 +121,9 @@ impl Files<'_> {
         self.clean()
     }
 
-    /// As [`Files::reset`], for a directory known to hold `from`, and if `is_tidy` no empty directory.
-    pub fn switch(&self, from: &Oid, to: &Oid, is_tidy: bool) -> Result<()> {
-        let deltas = self.git.deltas(from, to)?;
+    /// As [`Files::reset`], for a directory known to differ from `to` by `deltas`, and if `is_tidy`
+    /// to hold no empty directory.
+    pub fn switch(&self, deltas: &[Delta], to: &Oid, is_tidy: bool) -> Result<()> {
         let step = |draft: &Self| draft.call(&["read-tree", "-m", "-u", to.as_str()]).run();
         if !deltas.is_empty() && self.update(step).is_err() {
             return self.reset(to);
@@ -164,9 +164,25 @@ impl Files<'_> {
 
     /// Which of `paths` are ignored and not tracked.
     pub fn ignored(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        self.check_ignore(&[], paths)
+    }
+
+    /// Whether `deltas` add or remove a file that an ignore rule matches.
+    pub fn any_ignored(&self, deltas: &[Delta]) -> Result<bool> {
+        let one_sided = deltas.iter().filter(|delta| delta.old_mode == ABSENT || delta.mode == ABSENT);
+        let paths = one_sided.map(|delta| delta.path.clone()).collect::<Vec<_>>();
+        Ok(!paths.is_empty() && !self.check_ignore(&["--no-index"], &paths)?.is_empty())
+    }
+
+    fn check_ignore(&self, options: &[&str], paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        // git gives up on the whole list at a path that leads through a link.
+        let is_direct = |path: &&PathBuf| {
+            !path.ancestors().skip(1).any(|dir| dir.file_name().is_some() && self.root.join(dir).is_symlink())
+        };
         // The prefix keeps a leading colon from being read as a pathspec's.
-        let asked = paths.iter().map(|path| Path::new(".").join(path));
-        let output = self.call(&["check-ignore", "-z", "--stdin"]).input_paths(asked).output()?;
+        let asked = paths.iter().filter(is_direct).map(|path| Path::new(".").join(path));
+        let args = [&["check-ignore", "-z", "--stdin"], options].concat();
+        let output = self.call(&args).input_paths(asked).output()?;
         Ok(fields(&output.stdout).map(|path| os::path_from(path).components().skip(1).collect()).collect())
     }
 

@@ -13,12 +13,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::error::shown;
-use super::git::{ABSENT, Oid, SUBMODULE};
+use super::git::{ABSENT, Delta, Oid, SUBMODULE};
 use super::program::{Call, together};
 use super::slot::Slot;
 use super::{Error, Pool, Result, records};
 
 const BASE: &str = "rlm: the files that a child started from";
+/// Marks a starting point whose description a child has replaced, as `jj squash -m` does.
+const BASE_AUTHOR: &str = "pi-recursive";
 const CHECK: &str = "rlm: checking the commit below";
 const IDLE: &str = "rlm: idle workspaces";
 
@@ -34,11 +36,12 @@ const OPTIONS: [&str; 8] = [
 ];
 
 /// For the product's own workspaces and commits only.
-const PRIVATE_OPTIONS: [&str; 4] = [
+const PRIVATE_OPTIONS: [&str; 5] = [
     "--ignore-immutable",
     "--config=snapshot.max-new-file-size=0",
     "--config=fsmonitor.backend=none",
     "--config=working-copy.eol-conversion=none",
+    "--config=working-copy.exec-bit-change=auto",
 ];
 
 /// Keeps a list of paths within every system's limit for a command line.
@@ -121,15 +124,15 @@ impl Jj<'_> {
         if retire { self.abandon(&commit) } else { Ok(()) }
     }
 
-    /// Starts a change on the tree `base`, while `write_files` puts it in the slot. Returns a commit
-    /// of those files.
+    /// Starts a change on the tree `base`, while `write_files` puts it in the slot and says
+    /// whether ignored files came or went. Returns a commit of those files.
     pub fn begin(
         &self,
         slot: &Slot,
         base: &Oid,
         message: &str,
         seen: Option<Known>,
-        write_files: impl FnOnce() -> Result<()>,
+        write_files: impl FnOnce() -> Result<bool>,
     ) -> Result<Known> {
         let latest_file = self.0.path("scan/jj.json");
         let from_known = || {
@@ -144,8 +147,12 @@ impl Jj<'_> {
             }
         };
         let (known, written) = together(from_known, write_files);
-        written?;
+        let tracks_wrongly = written?;
         if let Some(known) = known.inspect_err(|_| drop(records::remove(&latest_file)))? {
+            // Until it looks, jj tracks the ignored files that the last child's change had.
+            if tracks_wrongly {
+                self.record(slot, base)?;
+            }
             return Ok(known);
         }
         let known = Known { commit: self.record(slot, base)?.commit, tree: base.clone() };
@@ -156,7 +163,9 @@ impl Jj<'_> {
 
     /// Has jj record the slot's files, which are the tree `files`.
     pub fn record(&self, slot: &Slot, files: &Oid) -> Result<Current> {
-        self.track_missed(slot, self.look(slot, &[])?, files, &[])
+        let current = self.look(slot, &[])?;
+        let missed = self.0.git()?.deltas(&current.commit, files)?;
+        self.track_missed(slot, current, missed, &[])
     }
 
     /// Has jj record the files that it does not ignore.
@@ -165,15 +174,14 @@ impl Jj<'_> {
         self.current(|args| self.seeing(slot, provided, args))
     }
 
-    /// Has jj record the ignored files of the tree `files` too.
+    /// Has jj record ignored files too. `missed` leads from `current` to the files that it should hold.
     pub fn track_missed(
         &self,
         slot: &Slot,
         current: Current,
-        files: &Oid,
+        mut missed: Vec<Delta>,
         provided: &[PathBuf],
     ) -> Result<Current> {
-        let mut missed = self.0.git()?.deltas(&current.commit, files)?;
         missed.retain(|delta| delta.old_mode == ABSENT && delta.mode != SUBMODULE);
         if missed.is_empty() {
             return Ok(current);
@@ -231,8 +239,8 @@ impl Jj<'_> {
     /// is editing or has bookmarked.
     pub fn abandon(&self, commit: &Oid) -> Result<()> {
         let checked = format!("({commit} & description(substring:{}))-", quoted(CHECK));
-        let revset =
-            format!("((({} | {checked}):: & ::{commit}) | ({} & empty()))", marked(BASE), marked(IDLE));
+        let bases = format!("{} | (root()+ & author_name(exact:{}))", marked(BASE), quoted(BASE_AUTHOR));
+        let revset = format!("((({bases} | {checked}):: & ::{commit}) | ({} & empty()))", marked(IDLE));
         let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
         let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
         self.blind(self.0.repo().root(), &["abandon", &unused]).run().map(drop)
@@ -245,7 +253,8 @@ impl Jj<'_> {
     }
 
     fn start(&self, slot: &Slot, parent: &str, message: &str, files: Option<&Oid>) -> Result<()> {
-        self.blind(&slot.root, &["new", parent, &format!("--message={message}")]).run()?;
+        let new = self.blind(&slot.root, &["new", parent, &format!("--message={message}")]);
+        if message == BASE { new.env("JJ_USER", BASE_AUTHOR) } else { new }.run()?;
         let restore = |from: &Oid| self.blind(&slot.root, &["restore", "--from", from.as_str()]).run();
         files.map(restore).transpose().map(drop)
     }

@@ -13,6 +13,15 @@ use super::{Error, Repo, Result, os};
 pub const REDIRECTS: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"];
 
+/// Variables that change how git reads a path or prints a patch.
+const DIALECTS: [&str; 5] = [
+    "GIT_DIFF_OPTS",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+];
+
 pub struct Call {
     command: Command,
     program: &'static str,
@@ -26,8 +35,8 @@ impl Call {
         let mut command = Command::new(program);
         command.current_dir(dir).args(options).args(args).envs(repo.env.iter().cloned());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0").env_remove("GIT_DIFF_OPTS");
-        for name in REDIRECTS {
+        command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0");
+        for name in REDIRECTS.iter().chain(&DIALECTS) {
             command.env_remove(name);
         }
         os::shield(&mut command);

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use super::error::At;
 use super::files::Files;
 use super::lent::Lease;
+use super::program::together;
 use super::{Error, Kind, Result, Workspace, os, records};
 
 /// Build caches that tools keep in `node_modules`. Each workspace has its own.
@@ -29,12 +30,14 @@ impl Workspace {
             let lease = self.lease()?;
             records::replace(&self.slot.dir.join("shell"), self.lease_id.as_bytes())?;
             let repo = self.slot.pool.repo();
-            if repo.kind() == Kind::Jj && repo.has_git() {
+            let imitate_git = || {
                 self.slot.imitate_git(&lease.base)?;
                 let childs_index = records::stamp(&self.root().join(".git/index"));
-                records::write(&self.slot.lease_file(), &Lease { childs_index, ..lease })?;
-            }
-            self.provide()?;
+                records::write(&self.slot.lease_file(), &Lease { childs_index, ..lease })
+            };
+            let is_colocated = repo.kind() == Kind::Jj && repo.has_git();
+            let (imitated, provided) = together(|| is_colocated.then(imitate_git), || self.provide());
+            imitated.transpose().and(provided)?;
             self.run_setup()?;
             records::replace(&done, self.lease_id.as_bytes())?;
         }
@@ -93,10 +96,10 @@ impl Workspace {
         let list = source.root.join(".worktreeinclude");
         if let Some(patterns) = records::present(crate::text::read(&list)).at(&list)? {
             let copy = self.slot.dir.join("include");
-            records::replace(
-                &copy,
-                patterns.lines().map(str::trim).collect::<Vec<_>>().join("\n").as_bytes(),
-            )?;
+            // A final backslash quotes the space that trimming took.
+            let lines = patterns.split(['\r', '\n']).map(str::trim);
+            let lines = lines.flat_map(|line| [line, if line.ends_with('\\') { " \n" } else { "\n" }]);
+            records::replace(&copy, lines.collect::<String>().as_bytes())?;
             let named = untracked(&["--exclude-from"]).arg(&copy).paths()?;
             let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
             let home = self.slot.pool.0.home.path();

@@ -131,15 +131,20 @@ impl Slot {
         let files = self.files()?;
         self.root.metadata().at(&self.root)?;
         let has_same_rules = !files.ignore(&[])?;
-        let write_files = || match idle.filter(|_| is_fresh) {
-            Some(idle) => files.switch(&idle.tree, &base.tree, has_same_rules && !idle.had_shell),
-            None => files.reset(&base.tree),
+        let write_files = || {
+            let deltas = idle.map_or(Ok(Vec::new()), |idle| files.git.deltas(&idle.tree, &base.tree))?;
+            match idle.filter(|_| is_fresh) {
+                Some(idle) => files.switch(&deltas, &base.tree, has_same_rules && !idle.had_shell)?,
+                None => files.reset(&base.tree)?,
+            }
+            Ok(deltas)
         };
         let seen = idle.and_then(|idle| Some(Known { tree: idle.tree.clone(), commit: idle.seen.clone()? }));
         match self.pool.repo().kind() {
-            Kind::Git => write_files().and_then(|()| self.point_worktree(base)).map(|()| None),
+            Kind::Git => write_files().and_then(|_| self.point_worktree(base)).map(|()| None),
             Kind::Jj => {
                 records::remove(&self.root.join(".git"))?;
+                let write_files = || files.any_ignored(&write_files()?);
                 self.pool.jj().begin(self, &base.tree, message, seen, write_files).map(Some)
             }
         }

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 
 use super::git::{Commit, Oid};
+use super::program::together;
 use super::{Change, Pool, Result, Workspace};
 use crate::ids::ChangeId;
 
@@ -56,9 +57,10 @@ impl Pool {
                 self.freeze(parent.scan(&lease)?, Some(lease.base), parent.source_for_children())
             }),
             None => self.0.snapshots.take(|| {
-                let tree = self.scan_checkout()?;
-                let head = if self.repo().has_git() { self.git()?.resolve("HEAD")? } else { None };
-                self.freeze(tree, head, self.repo().root().to_owned())
+                let git = self.git()?;
+                let head = || if self.repo().has_git() { git.resolve("HEAD") } else { Ok(None) };
+                let (head, tree) = together(head, || self.scan_checkout());
+                self.freeze(tree?, head?, self.repo().root().to_owned())
             }),
         }
     }

@@ -175,6 +175,7 @@ fn hostile_configuration_drops_nothing(project: Project) {
         ui = { color = "always", pager = "false", paginate = "auto", editor = "false", log-word-wrap = true }
         snapshot = { auto-track = "none()", max-new-file-size = 10, auto-update-stale = true }
         signing = { behavior = "force", backend = "gpg", key = "0", backends.gpg.program = "false" }
+        working-copy.exec-bit-change = "ignore"
         revsets.log = "none()"
         revset-aliases."immutable_heads()" = "bookmarks()"
         template-aliases.commit_id = "'no'"
@@ -194,6 +195,8 @@ fn hostile_configuration_drops_nothing(project: Project) {
         let show =
             |revision| project.sh(&format!("jj --ignore-working-copy --color=never file list -r {revision}"));
         assert!(show(change.id.as_str()).contains("big.bin"));
+        let patch = format!("jj --ignore-working-copy --color=never diff --git -r {} a.txt", change.id);
+        assert!(project.sh(&patch).contains("new mode 100755"));
         assert!(!show("@").contains("loose.txt"));
     }
     project.pool.apply(&change.id, None).unwrap();

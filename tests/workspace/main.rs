@@ -32,5 +32,6 @@ mod command;
 mod landing;
 mod project;
 mod providing;
+mod reusing;
 mod shapes;
 mod upkeep;

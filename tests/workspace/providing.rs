@@ -2,14 +2,16 @@
 
 use std::fs;
 
-use pi_recursive::workspace::PoolOptions;
+use pi_recursive::home::Home;
+use pi_recursive::workspace::{Pool, PoolOptions};
 
-use crate::project::{Project, child_of, owner};
+use crate::project::{Flavor, Project, child_of, owner};
 
 everywhere!(
     dependencies_lead_to_the_childs_own_packages,
     included_files_come_along_and_stay_out_of_the_change,
     ignored_files_are_read_where_the_parent_has_them,
+    an_ignored_write_is_reported_whatever_else_was_written,
     the_setup_command_runs_once_in_a_new_workspace,
 );
 
@@ -76,6 +78,26 @@ fn ignored_files_are_read_where_the_parent_has_them(project: Project) {
     fs::write(child.map_for_write(&project.root.join(".env")).unwrap(), "KEY=1").unwrap();
     let change = child.finish().unwrap().unwrap();
     assert!(change.notes[0].starts_with("Left out as ignored: .env. Copies are in"), "{:?}", change.notes);
+}
+
+#[test]
+fn the_list_of_included_files_may_quote_a_space_and_end_lines_in_any_way() {
+    let project = Project::new(Flavor::Git);
+    project.sh("mkdir build; cd build; echo 1 > 'a '; echo 2 > b; echo 3 > c; echo 4 > d");
+    fs::write(project.root.join(".worktreeinclude"), "build/a\\ \r\n\tbuild/b\t\rbuild/c").unwrap();
+    assert_eq!(project.sh_in(&project.child(), "cat build/*"), "1\n2\n3");
+}
+
+fn an_ignored_write_is_reported_whatever_else_was_written(project: Project) {
+    let repo = project.pool.repo().clone().with_env("GIT_LITERAL_PATHSPECS", "1");
+    let child = child_of(&Pool::new(Home::new(&project.top.join("agent")), repo, Default::default()));
+    project.sh_in(&child, "mkdir app build");
+    for path in ["app/new", "build/out"] {
+        fs::write(child.map_for_write(&project.root.join(path)).unwrap(), "x").unwrap();
+    }
+    project.sh_in(&child, "mv app moved; ln -s moved app");
+    let change = child.finish().unwrap().unwrap();
+    assert!(change.notes.concat().starts_with("Left out as ignored: build/out."), "{:?}", change.notes);
 }
 
 fn the_setup_command_runs_once_in_a_new_workspace(project: Project) {
