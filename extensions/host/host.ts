@@ -30,6 +30,8 @@ export class Host {
   private readonly children = new Map<string, Child>();
   private readonly maps = new Map<string, { stop: AbortController; stream: Stream }>();
   private readonly origins = new Map<number, Origin>();
+  /** Messages that wait in the top agent's queue. */
+  private readonly queued = new Set<unknown>();
   private calls = 0;
   private settings?: { prompt: unknown; manager: SettingsManager };
   private usageTimer?: NodeJS.Timeout;
@@ -40,6 +42,13 @@ export class Host {
     this.tools = new Tools(live);
     this.meter = new Meter(live, this.models, () => {
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
+    });
+    live.pi.on("message_end", ({ message }) => void (message.role === "custom" && this.queued.delete(message.content)));
+    live.pi.on("agent_settled", ({ aborted }, { mode }) => {
+      // Esc empties the queue in Pi's terminal interface, and gives back only what the user typed.
+      const dropped = mode === "tui" ? [...this.queued] : [];
+      this.queued.clear();
+      for (const text of dropped) this.tell(String(text), !aborted);
     });
     if (live.needs.metered) this.topStream = this.streamFor("top");
   }
@@ -202,11 +211,16 @@ export class Host {
   private send({ agent, text, wake }: Of<"send">): boolean {
     if (agent !== "top") return this.children.get(agent)?.steer(text) ?? false;
     this.reportUsage();
+    if (wake && !this.live.ctx.isIdle()) this.queued.add(text);
+    this.tell(text, wake);
+    return true;
+  }
+
+  private tell(text: string, wake: boolean): void {
     this.live.pi.sendMessage(
       { customType: "rlm-result", content: text, display: true },
       { triggerTurn: wake, deliverAs: "steer" },
     );
-    return true;
   }
 
   private async close(id: string): Promise<void> {

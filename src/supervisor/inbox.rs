@@ -33,6 +33,8 @@ struct Mail {
     /// Messages that found the agent at rest.
     returned: Vec<String>,
     delivered: u64,
+    /// The user pressed Esc since the latest background child started.
+    hushed: bool,
 }
 
 impl Mail {
@@ -57,6 +59,11 @@ impl Inbox {
         });
     }
 
+    /// After Esc no new request may follow, not even for a result that came just before.
+    pub fn hush(&self) {
+        self.0.send_modify(|mail| mail.hushed = true);
+    }
+
     /// Undoes a claim. False if the result has come meanwhile, so that no message will bring it.
     pub fn unclaim(&self, id: &ChildId) -> bool {
         self.0.send_if_modified(|mail| mail.claimed.remove(id))
@@ -73,7 +80,7 @@ impl Supervisor {
         work: impl Future<Output = Arc<Outcome>> + Send + 'static,
     ) {
         let (supervisor, agent) = (self.clone(), agent.clone());
-        agent.inbox.0.send_modify(|mail| mail.running += 1);
+        agent.inbox.0.send_modify(|mail| (mail.running, mail.hushed) = (mail.running + 1, false));
         tokio::spawn(async move {
             let outcome = work.await;
             let inbox = &agent.inbox.0;
@@ -92,8 +99,8 @@ impl Supervisor {
             if !results.is_empty() && !agent.scope.stop.is_cancelled() {
                 let room = share_of(window, results.len());
                 let texts = results.iter().map(|outcome| supervisor.letter(outcome, room));
-                // After Esc, no new request may follow.
-                let wake = results.iter().any(|outcome| outcome.record.status != Status::Cancelled);
+                let wake = !inbox.borrow().hushed
+                    && results.iter().any(|outcome| outcome.record.status != Status::Cancelled);
                 supervisor.post(&agent, texts.collect::<Vec<_>>().join("\n\n"), wake).await;
             }
             inbox.send_modify(|mail| mail.sending -= 1);

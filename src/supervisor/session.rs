@@ -258,6 +258,7 @@ impl Supervisor {
 
     /// Stops every child, for Esc.
     pub fn cancel_all(&self) {
+        self.top.inbox.hush();
         self.tree.lock().live().for_each(|node| node.scope.stop.cancel());
     }
 

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { assertDollars, call, isChild, PRICE, story, until, world } from "../kit/index.ts";
+import { NO_TMUX, terminal } from "../kit/terminal.ts";
 
 const ask = (args) => call("rlm_query", args);
 const tool = (name, result) => `pi.registerTool({ name: "${name}", label: "${name}", description: "${name}",
@@ -163,4 +164,41 @@ test("Pi runs two codemode scripts at once, and a third beneath them does not wa
   const script = story({ Start: delegate("Middle"), Middle: delegate("Bottom"), Bottom: run("return 6 * 7 * 101;") });
   const w = await world(t, script);
   assert.match((await w.pi("Start", {}, ["--tools", "+codemode"])).answer, /4242/);
+});
+
+test("Esc empties Pi's queue, and a background result that waited there is kept", { skip: NO_TMUX }, async (t) => {
+  const busy = Promise.withResolvers();
+  const script = story({
+    Start: [ask({ prompt: "Quick", background: true }), () => busy.resolve() ?? { text: "Busy", fault: "hang" }],
+    Quick: () => busy.promise.then(() => "the finding"),
+  });
+  const w = await world(t, script);
+  const pi = await terminal(w);
+  await pi.enter("Start");
+  await until(() => w.model.asked("Quick")[0]?.ended);
+  await pi.hides("1 running");
+  await pi.press("Escape");
+  await pi.shows("aborted");
+  await pi.enter("Next");
+  const { raw } = await until(() => w.model.asked("Next")[0]);
+  assert.equal(raw.split("the finding").length, 2);
+  assert.equal(w.model.count, 4);
+});
+
+test("a message wakes an idle Pi, so a result from just before Esc must not", async (t) => {
+  const busy = Promise.withResolvers();
+  const calls = ["Quick", "Slow"].map((prompt) => ["rlm_query", { prompt, background: true }]);
+  const script = story({
+    "Result of": "woken",
+    Start: [{ calls }, () => busy.resolve() ?? { text: "Busy", fault: "hang" }],
+    Quick: () => busy.promise.then(() => "the finding"),
+    Slow: { text: "Slow", fault: "hang" },
+  });
+  const w = await world(t, script, { env: { PI_TRACE_FILE: "../trace" } });
+  const pi = w.rpc();
+  await pi.send({ type: "prompt", message: "Start" });
+  await until(() => w.model.asked("Quick")[0]?.ended && w.read("../trace").trim().split("\n").length === 3);
+  await pi.send({ type: "abort" });
+  await pi.event(({ type, message }) => type === "message_end" && /Result of c2/.test(message.content));
+  assert.equal(pi.events.filter(({ type }) => type === "agent_start").length, 1);
 });
