@@ -8,6 +8,7 @@
 import type { Api, Context, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { getAgentDir, SessionManager, SettingsManager } from "@earendil-works/pi-coding-agent";
+import { matchesKey } from "@earendil-works/pi-tui";
 import type { Core } from "../../index.d.ts";
 import type { Addon } from "./addon.ts";
 import type { Host } from "./host.ts";
@@ -50,9 +51,7 @@ export class Top {
     pi.on("session_start", (_, ctx) => this.start(ctx));
     pi.on("before_agent_start", (event) => this.beginPrompt(event));
     pi.on("tool_call", (event) => this.judge(event));
-    pi.on("agent_before_settle", async (_, ctx) => {
-      if (!ctx.hasUI || this.live?.needs.metered) await this.live?.core.drain();
-    });
+    pi.on("agent_before_settle", (_, ctx) => this.drain(ctx));
     pi.on("agent_settled", (event) => {
       if (event.aborted) this.live?.core.cancelAll();
       this.live?.host?.reportUsage();
@@ -130,6 +129,15 @@ export class Top {
     options.sections[SECTION] = section;
     if (options.forceSystemPrompt !== undefined) options.forceSystemPrompt += `\n\n${section}`;
     live.prompt = options;
+  }
+
+  /** A Pi that exits when its agent rests waits for background children first. Pi's own abort cannot end that wait. */
+  private async drain(ctx: Pi.ExtensionContext): Promise<void> {
+    const { live } = this;
+    if (!live || (ctx.hasUI && !live.needs.metered)) return;
+    const stopListening = ctx.ui.onTerminalInput((key) => void (matchesKey(key, "escape") && live.core.cancelAll()));
+    await live.core.drain();
+    stopListening();
   }
 
   private async judge(event: Pi.ToolCallEvent): Promise<Pi.ToolCallEventResult | undefined> {

@@ -20,6 +20,15 @@ test("--live shows Pi and leaves when done, unless Esc was pressed", { skip: NO_
   await terminal.shows("exit 0");
 });
 
+test("under --live, Esc cancels the background children that the run waits for", { skip: NO_TMUX }, async (t) => {
+  const start = [call("rlm_query", { prompt: "Hang", background: true }), "Now waiting"];
+  const w = await world(t, story({ Start: start, Hang: { fault: "hang" } }));
+  const terminal = shell(w, `${YPI} run --live Start`);
+  await terminal.shows("Now waiting", "1 running");
+  await terminal.press("Escape");
+  await terminal.shows("cancelled");
+});
+
 test("--continue belongs to one terminal", { skip: NO_TMUX }, async (t) => {
   const w = await world(t, ({ messages }) => `${messages.filter(({ role }) => role === "user").length} so far`);
   await shell(w, `${YPI} run One; ${YPI} run --continue Two`).shows("2 so far", "exit 0");

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::output::{note, print};
 use super::run::{Cap, duration, interrupts, read_stdin};
+use crate::cli::actions::Actions;
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::ids::TaskId;
@@ -31,11 +32,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(subcommand)]
-    action: Option<Action>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    actions: Actions<Action>,
 }
 
 #[derive(clap::Subcommand)]
@@ -161,7 +159,7 @@ impl Form {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Fault> {
+pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
     let (home, form) = (Home::new(&agent_dir()), Form(args.json));
     let repo = Repo::discover(&std::env::current_dir()?).ok_or(Error::NoRepository)?;
     let action = args.action.unwrap_or(Action::List { status: Vec::new() });
