@@ -1,10 +1,11 @@
 /** Finds and loads the Rust addon: a checkout's own build, or else npm's prebuilt package. */
 
-import { existsSync } from "node:fs";
-import { createRequire } from "node:module";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+
+// An import would go through Pi's loader, which is slow enough to show in Pi's start-up.
+const { existsSync } = process.getBuiltinModule("node:fs");
+const { createRequire } = process.getBuiltinModule("node:module");
+const { join } = process.getBuiltinModule("node:path");
 
 export type Addon = typeof import("../../index.d.ts") & {
   /** This package's directory, and its `ypi` program. */
@@ -14,8 +15,8 @@ export type Addon = typeof import("../../index.d.ts") & {
 
 /** Without the addon Pi still starts, and missing.ts builds it or tells the user what to do. */
 export function loadAddon(pi: ExtensionAPI): Addon | undefined {
-  const root = join(fileURLToPath(import.meta.url), "..", "..", "..");
-  const load = createRequire(import.meta.url);
+  const root = join(import.meta.dirname, "..", "..");
+  const load = createRequire(import.meta.filename);
   try {
     const own = join(root, "native");
     const native = existsSync(own) ? own : load("../../npm/prebuilt.cjs").directory();

@@ -16,7 +16,10 @@ import type { Command, Needs } from "./protocol.d.ts";
 import { PrivateRuntime } from "./runtime.ts";
 
 /** The name of this product's section of the system prompt. */
-export const SECTION = "recursion";
+const SECTION = "recursion";
+
+/** By then the first request has left, and a real model is still thinking. */
+const PRELOAD_MS = 300;
 
 /** One Pi session, from its start to its shutdown. */
 export interface Live {
@@ -116,7 +119,7 @@ export class Top {
     if (options?.onPayload && options.sessionId === live.ctx.sessionManager.getSessionId()) {
       live.request = { context, options };
     }
-    if (!live.loading) setTimeout(() => void Promise.resolve(this.host(live)).catch(() => {}), 50).unref();
+    if (!live.loading) setTimeout(() => void Promise.resolve(this.host(live)).catch(() => {}), PRELOAD_MS).unref();
     return (live.host?.topStream ?? live.runtime.stream)(model, context, options);
   }
 
