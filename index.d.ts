@@ -5,6 +5,9 @@ import type * as P from "./extensions/host/protocol.d.ts";
 /** A result, or a promise of it where the work has to wait. */
 export type Soon<T> = T | Promise<T>;
 
+/** A `T` as JSON text. */
+export type Json<T> = string & { of?: T };
+
 /** The list of children and changes, and the user's actions on them. A failure comes as lines to show. */
 export declare class Browser {
   /** Reads the session's older children and the checkout's changes. */
@@ -44,7 +47,7 @@ export declare class Core {
   /** A new browser, which lists only what memory holds until it is loaded. */
   browse(): Browser
   /** `run` gets each command with the number by which `reply` answers it. */
-  constructor(session: P.Session, run: (numbered: [number, P.Command]) => void)
+  constructor(session: P.Session, run: (numbered: Json<[number, P.Command]>) => void)
   /** Answers a command, with a value or with the reason for its failure. */
   reply(id: number, value: unknown, error?: string): void
   /** What the adapter has to set up for the top agent. */
@@ -52,15 +55,15 @@ export declare class Core {
   /** The section of the top agent's system prompt. A user's prompt also renews the default limits. */
   beginPrompt(byUser: boolean, tools: Array<string>): string
   /** Runs a recursion tool. Its failures are error results, never exceptions. */
-  call(tool: string, args: unknown, caller: P.Caller): Soon<P.ToolOutput>
+  call(tool: string, args: unknown, caller: Json<P.Caller>): Soon<P.ToolOutput>
   /** Stops what a call in progress waits for. */
   cancel(call: number): void
   /** Stops every child, background ones too. */
   cancelAll(): void
   /** Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt. */
-  reserve(agent: string, request: P.Request, outgrown?: number | null): Soon<P.Permit>
+  reserve(agent: string, request: Json<P.Request>, outgrown?: number | null): Soon<P.Permit>
   /** Books a finished request. A number means that it should be sent again, with a higher cap. */
-  settle(id: number, settlement: P.Settlement): number | null
+  settle(id: number, settlement: Json<P.Settlement>): number | null
   /** The usage to add to Pi's totals. Each part is handed out once. */
   takeUsage(): P.ModelUsage[]
   /** Applies the user's command rules. Gives the reason to block the line, or null. */

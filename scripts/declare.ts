@@ -13,6 +13,9 @@ import type * as P from "./extensions/host/protocol.d.ts";
 /** A result, or a promise of it where the work has to wait. */
 export type Soon<T> = T | Promise<T>;
 
+/** A \`T\` as JSON text. */
+export type Json<T> = string & { of?: T };
+
 `;
 
 const typeDefDir = mkdtempSync(join(tmpdir(), "declare-"));

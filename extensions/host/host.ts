@@ -71,7 +71,7 @@ export class Host {
     if (signal) setMaxListeners(0, signal);
     signal?.addEventListener("abort", cancel);
     const watched = hop ? undefined : watch(this.live, call, onUpdate);
-    const output = await core.call(tool, args, caller);
+    const output = await core.call(tool, args, JSON.stringify(caller));
     const { text, structured, isError } = output;
     signal?.removeEventListener("abort", cancel);
     if (caller.agent === "top") this.reportUsage();

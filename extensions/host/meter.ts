@@ -66,7 +66,7 @@ export class Meter {
     const request = this.models.request(model, context, options, await this.models.slotsOf(model));
     let cutOff: AssistantMessage | undefined;
     for (let outgrown: number | null = null; ; ) {
-      const permit = await core.reserve(agent, request, outgrown);
+      const permit = await core.reserve(agent, JSON.stringify(request), outgrown);
       if ("refusal" in permit) {
         // Pi retries an error whose text holds "timeout" or "500", but never an abort.
         const message = cutOff ?? synthetic(model, { stopReason: "aborted", errorMessage: permit.refusal });
@@ -76,7 +76,7 @@ export class Meter {
       // A retry inside the provider's client would pass the meter by.
       const hooked = { ...options, onPayload, onResponse, transformHeaders, maxTokens: permit.cap, maxRetries: 0 };
       const { message, settlement } = await this.attempt(model, context, hooked, watcher);
-      outgrown = core.settle(permit.id, settlement);
+      outgrown = core.settle(permit.id, JSON.stringify(settlement));
       this.onSettled();
       if (outgrown === null) return message;
       cutOff = { ...message, usage: noUsage() };
@@ -114,7 +114,7 @@ export class Meter {
     const settlement: P.Settlement = {
       usage: usageOf(message),
       stop: unsent ? "refused" : stopOf(message),
-      error: message.errorMessage ?? null,
+      error: message.errorMessage?.toWellFormed() ?? null,
       streamed: accepted ?? partial !== undefined,
       bytes: message.usage?.output ? 0 : Buffer.byteLength(JSON.stringify(message.content ?? "")),
     };

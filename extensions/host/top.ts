@@ -151,8 +151,8 @@ export class Top {
     return reason ? { block: true, reason } : undefined;
   }
 
-  private runner(current: { live?: Live }): (numbered: [number, Command]) => void {
-    return ([id, command]) => current.live && void this.run(current.live, id, command);
+  private runner(current: { live?: Live }): (numbered: string) => void {
+    return (numbered) => current.live && void this.run(current.live, ...(JSON.parse(numbered) as [number, Command]));
   }
 
   private async run(live: Live, id: number, command: Command): Promise<void> {

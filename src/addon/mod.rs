@@ -1,9 +1,10 @@
 //! Pi's door: converts types and delegates to the [`Supervisor`]. No other module knows of napi.
 //!
 //! Values cross as JSON, typed by `extensions/host/protocol.d.ts`, which is generated from the Rust
-//! types. Work that need not wait is answered at once instead of with a promise, because a trip
+//! types; those that cross for every request go as JSON text, which is several times faster. Work that need not wait is answered at once instead of with a promise, because a trip
 //! through another thread costs more than most of it does.
 
+mod garbage;
 #[cfg(test)]
 mod protocol;
 mod view;
@@ -21,15 +22,17 @@ use napi_derive::{module_init, napi};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
+use self::garbage::Garbage;
 use crate::fault::Fault;
 use crate::host::{Command, Host};
+use crate::model::Request;
 use crate::supervisor::{self, Supervisor};
 
 /// Weak, so that only pending promises keep Node's event loop alive.
-type Callback = ThreadsafeFunction<Value, (), Value, Status, false, true>;
+type Callback = ThreadsafeFunction<String, (), String, Status, false, true>;
 /// Methods must spell out `Result<Soon>`: behind an alias, napi returns an error instead of throwing it.
 type Soon<'env> = Either<Value, PromiseRaw<'env, Value>>;
 type Replies = Arc<Mutex<HashMap<u32, oneshot::Sender<std::result::Result<Value, Fault>>>>>;
@@ -58,7 +61,8 @@ impl Host for Adapter {
     fn send(&self, command: Command) -> BoxFuture<'static, std::result::Result<Value, Fault>> {
         let (id, (reply, replied)) = (self.numbered.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.replies.lock().insert(id, reply);
-        if self.callback.call(json!([id, command]), ThreadsafeFunctionCallMode::NonBlocking) != Status::Ok {
+        let numbered = serde_json::to_string(&(id, command)).unwrap_or_default();
+        if self.callback.call(numbered, ThreadsafeFunctionCallMode::NonBlocking) != Status::Ok {
             self.replies.lock().remove(&id);
         }
         replied.map(|reply| reply.unwrap_or_else(|_| Err(Fault::new("Pi is shutting down")))).boxed()
@@ -100,6 +104,7 @@ pub fn tools() -> &'static str {
 pub struct Core {
     supervisor: Arc<Supervisor>,
     replies: Replies,
+    garbage: Garbage,
 }
 
 #[napi]
@@ -108,12 +113,16 @@ impl Core {
     #[napi(
         constructor,
         catch_unwind,
-        ts_args_type = "session: P.Session, run: (numbered: [number, P.Command]) => void"
+        ts_args_type = "session: P.Session, run: (numbered: Json<[number, P.Command]>) => void"
     )]
     pub fn new(session: Value, run: Callback) -> Result<Self> {
         let (session, replies) = (take(session)?, Replies::default());
         let host = Box::new(Adapter { callback: run, replies: replies.clone(), numbered: AtomicU32::new(0) });
-        Ok(Self { supervisor: within_runtime_if_available(|| Supervisor::start(session, host)), replies })
+        Ok(Self {
+            supervisor: within_runtime_if_available(|| Supervisor::start(session, host)),
+            replies,
+            garbage: Garbage::default(),
+        })
     }
 
     /// Answers a command, with a value or with the reason for its failure.
@@ -142,11 +151,17 @@ impl Core {
     /// Runs a recursion tool. Its failures are error results, never exceptions.
     #[napi(
         catch_unwind,
-        ts_args_type = "tool: string, args: unknown, caller: P.Caller",
+        ts_args_type = "tool: string, args: unknown, caller: Json<P.Caller>",
         ts_return_type = "Soon<P.ToolOutput>"
     )]
-    pub fn call<'env>(&self, env: &'env Env, tool: String, args: Value, caller: Value) -> Result<Soon<'env>> {
-        soon(env, self.supervisor.clone().call(tool, args, take(caller)?).map(Ok))
+    pub fn call<'env>(
+        &self,
+        env: &'env Env,
+        tool: String,
+        args: Value,
+        caller: String,
+    ) -> Result<Soon<'env>> {
+        soon(env, self.supervisor.clone().call(tool, args, serde_json::from_str(&caller)?).map(Ok))
     }
 
     /// Stops what a call in progress waits for.
@@ -164,26 +179,27 @@ impl Core {
     /// Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt.
     #[napi(
         catch_unwind,
-        ts_args_type = "agent: string, request: P.Request, outgrown?: number | null",
+        ts_args_type = "agent: string, request: Json<P.Request>, outgrown?: number | null",
         ts_return_type = "Soon<P.Permit>"
     )]
     pub fn reserve<'env>(
         &self,
         env: &'env Env,
         agent: String,
-        request: Value,
+        request: String,
         outgrown: Option<u32>,
     ) -> Result<Soon<'env>> {
-        soon(
-            env,
-            self.supervisor.clone().reserve(agent.into(), take(request)?, outgrown.map(u64::from)).map(Ok),
-        )
+        let request: Request = serde_json::from_str(&request)?;
+        self.garbage.add(env, request.bytes)?;
+        soon(env, self.supervisor.clone().reserve(agent.into(), request, outgrown.map(u64::from)).map(Ok))
     }
 
     /// Books a finished request. A number means that it should be sent again, with a higher cap.
-    #[napi(catch_unwind, ts_args_type = "id: number, settlement: P.Settlement")]
-    pub fn settle(&self, id: u32, settlement: Value) -> Option<u32> {
-        self.supervisor.settle(id, &take(settlement).unwrap_or_default()).map(|cap| cap as u32)
+    #[napi(catch_unwind, ts_args_type = "id: number, settlement: Json<P.Settlement>")]
+    pub fn settle(&self, id: u32, settlement: String) -> Option<u32> {
+        self.supervisor
+            .settle(id, &serde_json::from_str(&settlement).unwrap_or_default())
+            .map(|cap| cap as u32)
     }
 
     /// The usage to add to Pi's totals. Each part is handed out once.
