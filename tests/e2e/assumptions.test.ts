@@ -194,7 +194,7 @@ test("a message wakes an idle Pi, so a result from just before Esc must not", as
     Quick: () => busy.promise.then(() => "the finding"),
     Slow: { text: "Slow", fault: "hang" },
   });
-  const w = await world(t, script, { env: { PI_TRACE_FILE: "../trace" } });
+  const w = await world(t, script, { env: { PI_TRACE_FILE: "../trace" }, files: { "../trace": "" } });
   const pi = w.rpc();
   await pi.send({ type: "prompt", message: "Start" });
   await until(() => w.model.asked("Quick")[0]?.ended && w.read("../trace").trim().split("\n").length === 3);
