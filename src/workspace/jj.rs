@@ -16,7 +16,7 @@ use super::error::shown;
 use super::git::{ABSENT, Delta, Oid, SUBMODULE};
 use super::program::{Call, together};
 use super::slot::Slot;
-use super::{Error, Pool, Result, records};
+use super::{Error, Pool, Result, records, sibling};
 
 const BASE: &str = "rlm: the files that a child started from";
 /// Marks a starting point whose description a child has replaced, as `jj squash -m` does.
@@ -171,7 +171,12 @@ impl Jj<'_> {
     /// Has jj record the files that it does not ignore.
     pub fn look(&self, slot: &Slot, provided: &[PathBuf]) -> Result<Current> {
         let _only_writer = self.0.lock("jj")?;
-        self.current(|args| self.seeing(slot, provided, args))
+        let look = || self.current(|args| self.seeing(slot, provided, args));
+        look().or_else(|error| {
+            let latest =
+                || self.blind(&slot.root, &["op", "log", "--no-graph", "-n1", "-T", "self.id()"]).text();
+            if sibling::rejoin(&slot.root, &error, latest)? { look() } else { Err(error) }
+        })
     }
 
     /// Has jj record ignored files too. `missed` leads from `current` to the files that it should hold.

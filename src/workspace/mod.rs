@@ -32,6 +32,7 @@ mod program;
 mod provide;
 mod records;
 mod repo;
+mod sibling;
 mod slot;
 mod snapshot;
 mod target;

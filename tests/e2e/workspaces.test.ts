@@ -280,3 +280,25 @@ test("clean-up keeps old unapplied work, which a later Pi lists, shows and appli
   assert.equal(w.sh("git status -s"), `?? ${kept.files}\n`);
   assert.deepEqual(jobs(w), []);
 });
+
+test("jj: a workspace stays usable after its jj commands ran beside someone else's", async (t) => {
+  const fork = [
+    "before=$(jj op log --no-graph -n1 -T 'self.id()')",
+    "echo first > made.txt; jj status",
+    "for n in 1 2; do jj new --ignore-working-copy --no-edit -m $n 'root()'; done",
+    // As another child's command would, which started at the same moment as the first of these.
+    `jj --at-op "$before" new --no-edit 'root()'`,
+    "jj new --ignore-working-copy --no-edit -m after 'root()'",
+  ];
+  const script = story({
+    Start: call("rlm_query", { prompt: "Edit" }),
+    Edit: [call("bash", { command: "sh ~/fork.sh && echo last > made.txt" }), "done"],
+  });
+  const w = await world(t, script, { repo: "jj", files: { "../fork.sh": fork.join("\n") } });
+  const [{ text, structured }] = (await w.pi("Start")).results;
+  assert.equal(structured.status, "ok", text);
+  assert.match(w.read(structured.change.patch_file), /^\+last$/m);
+  assert.equal(w.sh(`jj file show -r ${structured.change.id} made.txt`), "last\n");
+  // Had jj refused to look at that workspace, the capture would have needed a second one.
+  assert.equal(w.sh("jj workspace list | grep -c rlm-"), "1\n");
+});
