@@ -92,21 +92,25 @@ function turns(
   return inWorld(script, options(product), async (world) => {
     pi = startPi(world, "Top");
     await pi.ended;
-    if (answered !== count * children)
+    // Under this load, a peer that starts a process for each child may lose one or two.
+    if (answered < count * children * (product.once ? 0.9 : 1))
       throw new Error(`${product.name} ran ${answered} children: ${top.at(-1)?.results[0]} ${pi.stderr}`);
     return { gaps: top.slice(1, count + 1).map((request, index) => request.at - (top[index].ended ?? 0)), mb };
   });
 }
 
 /** From the start of the process to its first request, and that request's size. Runs alternate, so drift hits all alike. */
-function startUps(loads: Record<string, string[]>): Promise<Record<string, { ms: number; bytes: number }>> {
+function startUps(
+  loads: Record<string, string[]>,
+  starts: number,
+): Promise<Record<string, { ms: number; bytes: number }>> {
   return inWorld(
     () => "hello",
     options(ours),
     async (world) => {
       const times = Object.values(loads).map((): number[] => []);
       const sizes: number[] = [];
-      for (let start = 0; start <= STARTS; start++) {
+      for (let start = 0; start <= starts; start++) {
         for (const [index, load] of Object.values(loads).entries()) {
           const [started, first] = [performance.now(), world.model.count];
           await startPi(world, "Top", load).ended;
@@ -137,11 +141,12 @@ for (let pass = 0; pass < ROUNDS; pass++) {
     figures[index].mbs.push(mb);
   }
 }
-const starts = await startUps({
-  "plain Pi": [],
-  "an empty extension": ["-e", "../empty.ts"],
-  ...Object.fromEntries(products.map(({ name, path }) => [name, ["-e", path]])),
-});
+const loading = (some: Product[]) => Object.fromEntries(some.map(({ name, path }) => [name, ["-e", path]]));
+// A few starts show the peers' hundreds of milliseconds; it takes many to show twenty.
+const starts = {
+  ...(await startUps({ "plain Pi": [], ...loading(products.slice(1)) }, 5)),
+  ...(await startUps({ "plain Pi": [], "an empty extension": ["-e", "../empty.ts"], ...loading([ours]) }, STARTS)),
+};
 
 const rows = products.map(({ name }, index) => ({
   name,

@@ -283,6 +283,7 @@ test("clean-up keeps old unapplied work, which a later Pi lists, shows and appli
 
 test("jj: a workspace stays usable after its jj commands ran beside someone else's", async (t) => {
   const fork = [
+    "pwd > ~/where",
     "before=$(jj op log --no-graph -n1 -T 'self.id()')",
     "echo first > made.txt; jj status",
     "for n in 1 2; do jj new --ignore-working-copy --no-edit -m $n 'root()'; done",
@@ -299,6 +300,6 @@ test("jj: a workspace stays usable after its jj commands ran beside someone else
   assert.equal(structured.status, "ok", text);
   assert.match(w.read(structured.change.patch_file), /^\+last$/m);
   assert.equal(w.sh(`jj file show -r ${structured.change.id} made.txt`), "last\n");
-  // Had jj refused to look at that workspace, the capture would have needed a second one.
-  assert.equal(w.sh("jj workspace list | grep -c rlm-"), "1\n");
+  // Had jj refused to look at that workspace, it would have been given up for another.
+  assert.ok(existsSync(w.read("../where").trim()));
 });
