@@ -109,48 +109,29 @@ export class Child {
     const infos = new Map(live.pi.getAllTools().map((info) => [info.name, info]));
     const given = new Set([...setup.declared, ...setup.hidden]);
     const callable = origin.ctx.tools.filter(({ name }) => given.has(name) && !(name in RELAYS));
-    return callable.map(
-      ({
-        name,
-        label,
-        description,
-        parameters,
-        outputSchema,
-        prepareArguments,
-        constrainedSampling,
-        executionMode,
-      }) => {
-        const { exposure, namespace, annotations, promptGuidelines } = infos.get(name) ?? {};
-        return {
-          ...{
-            name,
-            label,
-            description,
-            parameters,
-            outputSchema,
-            prepareArguments,
-            constrainedSampling,
-            executionMode,
-          },
-          ...{ namespace, annotations, promptGuidelines, promptSnippet: tools.builtIn.get(name)?.promptSnippet },
-          exposure: setup.declared.includes(name) ? "direct" : exposure,
-          execute: (id, given, signal) => {
-            const params = given as Record<string, string | undefined>;
-            live.core.doing(
-              this.id,
-              `${name} ${String(params.command ?? params.path ?? params.action ?? "").slice(0, 200)}`,
-            );
-            const hop = { agent: this.id, origin, name, model: models.find(setup.model), scripted: isNested(id) };
-            const result = tools.forward(hop, params, signal).finally(() => {
-              this.running.delete(result);
-              if (this.running.size === 0) live.core.doing(this.id, null);
-            });
-            this.running.add(result);
-            return result;
-          },
-        };
-      },
-    );
+    return callable.map((tool) => {
+      const { name } = tool;
+      const { exposure, namespace, annotations, promptGuidelines } = infos.get(name) ?? {};
+      return {
+        ...tool,
+        ...{ namespace, annotations, promptGuidelines, promptSnippet: tools.builtIn.get(name)?.promptSnippet },
+        exposure: setup.declared.includes(name) ? "direct" : exposure,
+        execute: (id, given, signal) => {
+          const params = given as Record<string, string | undefined>;
+          live.core.doing(
+            this.id,
+            `${name} ${String(params.command ?? params.path ?? params.action ?? "").slice(0, 200)}`,
+          );
+          const hop = { agent: this.id, origin, name, model: models.find(setup.model), scripted: isNested(id) };
+          const result = tools.forward(hop, params, signal).finally(() => {
+            this.running.delete(result);
+            if (this.running.size === 0) live.core.doing(this.id, null);
+          });
+          this.running.add(result);
+          return result;
+        },
+      };
+    });
   }
 
   private async resources({ bare, section }: P.Setup, relays: string[]): Promise<Pi.ResourceLoader> {
