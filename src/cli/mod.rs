@@ -76,11 +76,15 @@ enum Command {
     },
 }
 
+/// The name under which the program was started.
+fn own_name() -> Option<String> {
+    Some(Path::new(&std::env::args_os().next()?).file_stem()?.to_str()?.to_owned())
+}
+
 /// The subcommand that the program's own name stands for.
 fn named_command() -> Option<&'static str> {
-    let program = std::env::args_os().next()?;
-    let name = Path::new(&program).file_stem()?.to_str()?.strip_prefix("rlm_")?;
-    OWN_NAMES.into_iter().find(|own| *own == name)
+    let name = own_name()?;
+    OWN_NAMES.into_iter().find(|own| Some(*own) == name.strip_prefix("rlm_"))
 }
 
 /// The arguments as `ypi` would have been given them.
@@ -105,6 +109,9 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Fault> {
 
 fn dispatch() -> Result<ExitCode, Fault> {
     let arguments = arguments();
+    if own_name().as_deref() == Some("jj") {
+        return Ok(ExitCode::from(os::exit_code(crate::workspace::run_jj(arguments)?) as u8));
+    }
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match words[..] {
         ["help", "pi"] => return pi::run(&["--help".into()]),

@@ -16,7 +16,7 @@ use crate::record::Access;
 use crate::reduce::{ShellResult, Stats};
 use crate::settings::Reduce;
 use crate::shell::{self, Confinement, Verdict};
-use crate::workspace::Workspace;
+use crate::workspace::{TURN, Workspace};
 
 /// A call of a file tool or of the shell, after the gates have let it pass.
 #[derive(Debug, Deserialize)]
@@ -117,7 +117,10 @@ impl Supervisor {
         if is_shell || tool.path.as_deref().is_some_and(|path| self.is_own_file(&expand_tilde(path))) {
             self.write_files_of(node)?;
         }
-        let bin = if is_shell { self.command_dir(node)? } else { None };
+        // A repository that cannot be opened has no workspaces to race with.
+        let turn = self.pool.as_ref().filter(|_| is_shell).and_then(|pool| pool.turn_file().ok()?);
+        let bin = if is_shell { self.command_dir(node, turn.is_some())? } else { None };
+        env.extend(turn.map(|file| (TURN.to_owned(), Some(file.to_string_lossy().into_owned()))));
         if let (Some(command), Some(checkout)) = (&tool.command, &self.launch.checkout) {
             let cwd = &self.session.cwd;
             let own = workspace

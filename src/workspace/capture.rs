@@ -237,7 +237,7 @@ impl Workspace {
 impl Slot {
     /// Moves off the jj change `current`, whose files are `tree`, and returns to the pool.
     fn release_from_jj(&self, current: Current, tree: Oid, keep: bool, had_shell: bool) -> Result<()> {
-        let parked = self.pool.lock("jj").and_then(|_only_writer| {
+        let parked = self.pool.turn().and_then(|_only_writer| {
             self.pool.jj().park(self)?;
             if keep { Ok(()) } else { self.pool.jj().abandon(&current.commit) }
         });

@@ -148,7 +148,7 @@ impl Pool {
         let unpublish = || {
             self.git()?.call(&["update-ref", "-d", &format!("refs/rlm/{}", change.id)]).run()?;
             let Some(commit) = &change.stored.jj_commit else { return Ok(()) };
-            let _only_writer = self.lock("jj")?;
+            let _only_writer = self.turn()?;
             self.jj().abandon(commit)
         };
         if let Err(error) = unpublish() {

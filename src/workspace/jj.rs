@@ -109,7 +109,7 @@ impl Jj<'_> {
     }
 
     pub fn add_workspace(&self, slot: &Slot) -> Result<()> {
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         let args = ["workspace", "add", "--name", &slot.name, "--sparse-patterns=full", "-r", "root()"];
         // Without the flag jj would record the user's files. With it, jj makes the empty workspace
         // that is wanted here and then reports that it cannot fill it.
@@ -118,7 +118,7 @@ impl Jj<'_> {
     }
 
     pub fn forget_workspace(&self, slot: &Slot, retire: bool) -> Result<()> {
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         let commit = self.commit_of(&format!("{}@", quoted(&slot.name)))?;
         self.blind(self.0.repo().root(), &["workspace", "forget", &slot.name]).run()?;
         if retire { self.abandon(&commit) } else { Ok(()) }
@@ -136,7 +136,7 @@ impl Jj<'_> {
     ) -> Result<Known> {
         let latest_file = self.0.path("scan/jj.json");
         let from_known = || {
-            let _only_writer = self.0.lock("jj")?;
+            let _only_writer = self.0.turn()?;
             let latest = records::read::<Known>(&latest_file).ok().flatten();
             let known = [seen.clone(), latest].into_iter().flatten().find(|it| it.tree == *base);
             match (known, &seen) {
@@ -156,7 +156,7 @@ impl Jj<'_> {
             return Ok(known);
         }
         let known = Known { commit: self.record(slot, base)?.commit, tree: base.clone() };
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         self.start(slot, "@", message, None)?;
         records::write(&latest_file, &known).map(|()| known)
     }
@@ -170,7 +170,7 @@ impl Jj<'_> {
 
     /// Has jj record the files that it does not ignore.
     pub fn look(&self, slot: &Slot, provided: &[PathBuf]) -> Result<Current> {
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         let look = || self.current(|args| self.seeing(slot, provided, args));
         look().or_else(|error| {
             let latest =
@@ -191,7 +191,7 @@ impl Jj<'_> {
         if missed.is_empty() {
             return Ok(current);
         }
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         for some in missed.chunks(PATHS_PER_CALL) {
             let track = self.seeing(slot, provided, &["file", "track", "--include-ignored"]);
             some.iter().map(|delta| fileset(&delta.path)).fold(track, Call::arg).run()?;
@@ -208,7 +208,7 @@ impl Jj<'_> {
         {
             return Ok(current);
         }
-        let _only_writer = self.0.lock("jj")?;
+        let _only_writer = self.0.turn()?;
         self.stack(slot, &base.commit, &current.commit, message)?;
         self.abandon(&current.commit)?;
         self.current(|args| self.blind(&slot.root, args))
@@ -222,13 +222,13 @@ impl Jj<'_> {
             slot.spoil()?;
         }
         let copy = self.look(slot, &[])?.commit;
-        let only_writer = self.0.lock("jj")?;
+        let only_writer = self.0.turn()?;
         self.seeing(slot, &[], &["new", parent.as_str(), &format!("--message={message}")]).run()?;
         self.abandon(&copy)?;
         drop(only_writer);
         slot.files()?.reset(tree)?;
         let commit = self.record(slot, tree)?.commit;
-        self.0.lock("jj").and_then(|_only_writer| self.start(slot, "@", CHECK, None))?;
+        self.0.turn().and_then(|_only_writer| self.start(slot, "@", CHECK, None))?;
         let files = shown(self.0.git()?.deltas(&commit, tree)?.iter().map(|delta| &delta.path));
         if files.is_empty() { Ok(commit) } else { Err(Error::Unrecordable { files }) }
     }

@@ -36,6 +36,7 @@ mod sibling;
 mod slot;
 mod snapshot;
 mod target;
+mod turns;
 mod upkeep;
 mod worktree;
 
@@ -47,6 +48,7 @@ pub use lent::{Owner, Workspace};
 pub use pool::{Pool, PoolOptions};
 pub use repo::{Kind, Repo};
 pub use snapshot::Snapshot;
+pub use turns::{TURN, run_jj};
 pub use upkeep::{Leftover, LeftoverKind, cleanup_all};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -43,9 +43,14 @@ pub(super) struct State {
     git: OnceLock<Git>,
 }
 
+/// A file name that stands for a directory.
+pub(super) fn name_for(dir: &Path) -> String {
+    blake3::hash(dir.as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned()
+}
+
 impl Pool {
     pub fn new(home: Home, repo: Repo, options: PoolOptions) -> Self {
-        let name = blake3::hash(repo.root().as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned();
+        let name = name_for(repo.root());
         Self(Arc::new(State {
             home,
             options,

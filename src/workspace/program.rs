@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use super::error::At;
-use super::{Error, Repo, Result, os};
+use super::{Error, Repo, Result, TURN, os};
 
 /// Variables that redirect git, as set for a hook or an alias that starts Pi.
 pub const REDIRECTS: [&str; 6] =
@@ -36,7 +36,8 @@ impl Call {
         command.current_dir(dir).args(options).args(args).envs(repo.env.iter().cloned());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0");
-        for name in REDIRECTS.iter().chain(&DIALECTS) {
+        // The caller has the turn already, and may be a command in an agent's shell.
+        for name in REDIRECTS.iter().chain(&DIALECTS).chain(&[TURN]) {
             command.env_remove(name);
         }
         os::shield(&mut command);

@@ -1,6 +1,6 @@
 //! Gets a jj workspace out of a false "sibling operation" error.
 //!
-//! When jj commands have run at the same time, as those of two children do, the operation log forks
+//! When jj commands have run at the same time, as the user's and a child's can, the operation log forks
 //! and merges. jj 0.40 can then fail to see that a workspace's last operation lies behind the
 //! current one, and refuses to look at its files for good. `jj workspace update-stale` may replace
 //! those files, which are a child's work. So the workspace is only told that it is current.

@@ -193,7 +193,7 @@ impl Pool {
 
     /// Runs jj as the user would, so that it first takes in their edits and what git has moved.
     fn as_user(&self, args: &[&str]) -> Result<String> {
-        let _only_writer = self.lock("jj")?;
+        let _only_writer = self.turn()?;
         self.jj().call(self.repo().root(), args).text()
     }
 

@@ -62,7 +62,7 @@ impl Pool {
         }
         if let Some(change) = self.recorded()?.into_iter().find(|change| change.stored.lease == lease.id) {
             if self.repo().kind() == Kind::Jj {
-                self.lock("jj").and_then(|_only_writer| self.jj().park(&slot)).ok();
+                self.turn().and_then(|_only_writer| self.jj().park(&slot)).ok();
             }
             slot.destroy(change.stored.jj_commit.is_none())?;
             return Ok(Some(change).filter(|change| !change.applied));

@@ -125,10 +125,11 @@ for (const repo of ["git", "colocated", "jj"] as const) {
     test("two Pis start sixteen children at once, and leave no clutter", async (t) => {
       const start = (from) => together(...range(8).map((n) => query(`Write number ${from + n}`, { apply: true })));
       const status = either("git status", "jj status");
+      const work = (file) => bash(`for n in 1 2 3; do echo $n > ${file} && ${status} >/dev/null; done; echo $?`);
       const script = story({
         First: start(0),
         Second: start(8),
-        Write: [meeting(16, (request) => bash(`echo > out${numberIn(request)} && ${status}`)), meeting(16, () => "ok")],
+        Write: [meeting(16, (request) => work(`out${numberIn(request)}`)), meeting(16, ({ results }) => results[0])],
       });
       const w = await world(t, script, { files, repo });
       const runs = await Promise.all([w.pi("First"), w.pi("Second")]);
@@ -136,7 +137,9 @@ for (const repo of ["git", "colocated", "jj"] as const) {
         runs.map((run) => run.stderr),
         ["", ""],
       );
-      const changes = runs.flatMap((run) => run.results.map(({ structured }) => structured.change));
+      const results = runs.flatMap((run) => run.results.map(({ structured }) => structured));
+      assert.deepEqual(new Set(results.map(({ answer }) => answer.trim())), new Set(["0"]));
+      const changes = results.map(({ change }) => change);
       assert.deepEqual(
         changes.map((change) => `${change.files} ${change.applied}`).sort(),
         range(16)
@@ -287,7 +290,7 @@ test("jj: a workspace stays usable after its jj commands ran beside someone else
     "before=$(jj op log --no-graph -n1 -T 'self.id()')",
     "echo first > made.txt; jj status",
     "for n in 1 2; do jj new --ignore-working-copy --no-edit -m $n 'root()'; done",
-    // As another child's command would, which started at the same moment as the first of these.
+    // As a command of the user's would, which started at the same moment as the first of these.
     `jj --at-op "$before" new --no-edit 'root()'`,
     "jj new --ignore-working-copy --no-edit -m after 'root()'",
   ];
@@ -302,4 +305,22 @@ test("jj: a workspace stays usable after its jj commands ran beside someone else
   assert.equal(w.sh(`jj file show -r ${structured.change.id} made.txt`), "last\n");
   // Had jj refused to look at that workspace, it would have been given up for another.
   assert.ok(existsSync(w.read("../where").trim()));
+});
+
+test("jj: agents' jj commands take turns, and one that waits for its input holds nobody up for long", async (t) => {
+  // An editor that starts while another is open finds the directory, and fails.
+  const editor = "mkdir ~/turn && sleep 0.3 && jj status --ignore-working-copy >/dev/null && rmdir ~/turn";
+  const alone = `JJ_EDITOR="sh $HOME/editor.sh" jj describe --quiet`;
+  const piped = `(sleep 0.5; jj log -Gr @ -T '"piped"') | jj describe --quiet --stdin; jj log -Gr @ -T description`;
+  const script = story({
+    Start: [together(...range(4).map((n) => query(`Write number ${n}`))), query("Pipe")],
+    Write: [
+      meeting(4, () => bash(`${alone} && echo alone; jj unknown 2>/dev/null; echo $?`)),
+      ({ results }) => results[0],
+    ],
+    Pipe: [bash(piped), ({ results }) => results[0]],
+  });
+  const w = await world(t, script, { repo: "jj", files: { "../editor.sh": editor } });
+  const answers = (await w.pi("Start")).results.map(({ structured }) => structured.answer.trim());
+  assert.deepEqual(answers, [...Array(4).fill("alone\n2"), "piped"]);
 });

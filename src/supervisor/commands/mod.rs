@@ -41,7 +41,8 @@ pub struct Door {
     numbered: AtomicU32,
     /// Connections that were ever opened, and those still open.
     connections: watch::Sender<(u64, u64)>,
-    dirs: [OnceLock<Result<PathBuf, Fault>>; 2],
+    /// For each set of commands, the directory that holds them.
+    dirs: Mutex<HashMap<Vec<&'static str>, PathBuf>>,
 }
 
 pub struct Ticket {
@@ -130,22 +131,31 @@ impl Supervisor {
         if agent.is_top() { self.settings().max_depth } else { agent.scope.max_depth }
     }
 
-    /// The directory of the commands that this agent may use, if the shell helper is on.
-    pub(super) fn command_dir(&self, agent: &Node) -> Result<Option<PathBuf>, Fault> {
-        if !self.settings().shell_helper {
+    /// The directory of the commands that this agent may use, if it has any. With `in_turns`, `jj` is one.
+    pub(super) fn command_dir(&self, agent: &Node, in_turns: bool) -> Result<Option<PathBuf>, Fault> {
+        let helps = self.settings().shell_helper;
+        let delegates = helps && agent.loadout.has("rlm_query") && agent.depth < self.max_depth_of(agent);
+        let groups = [(helps, &ALWAYS[..]), (delegates, &DELEGATING), (in_turns, &["jj"])];
+        let names: Vec<_> =
+            groups.iter().filter(|(given, _)| *given).flat_map(|(_, it)| *it).copied().collect();
+        if names.is_empty() {
             return Ok(None);
         }
-        let delegates = agent.loadout.has("rlm_query") && agent.depth < self.max_depth_of(agent);
+        let mut dirs = self.commands.dirs.lock();
+        if let Some(dir) = dirs.get(&names) {
+            return Ok(Some(dir.clone()));
+        }
         let make = || {
-            let dir = self.scratch.open()?.join(if delegates { "bin" } else { "leaf-bin" });
+            let dir = self.scratch.open()?.join(format!("bin-{}", random_hex(3)));
             std::fs::create_dir(&dir)?;
-            for name in ALWAYS.iter().chain(DELEGATING.iter().filter(|_| delegates)) {
-                crate::home::link_program(&self.session.binary, &dir.join(name))?;
-            }
+            names
+                .iter()
+                .try_for_each(|name| crate::home::link_program(&self.session.binary, &dir.join(name)))?;
             Ok::<_, io::Error>(dir)
         };
-        let unmade = |error| Fault::new(format!("Cannot set up the shell commands: {error}"));
-        self.commands.dirs[usize::from(delegates)].get_or_init(|| make().map_err(unmade)).clone().map(Some)
+        let dir = make().map_err(|error| Fault::new(format!("Cannot set up the shell commands: {error}")))?;
+        dirs.insert(names, dir.clone());
+        Ok(Some(dir))
     }
 
     /// The one tool call of a Pi that was started for a command: it lasts as long as that command.
