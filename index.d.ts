@@ -47,7 +47,7 @@ export declare class Core {
   /** A new browser, which lists only what memory holds until it is loaded. */
   browse(): Browser
   /** `run` gets each command with the number by which `reply` answers it. */
-  constructor(session: P.Session, run: (numbered: Json<[number, P.Command]>) => void)
+  constructor(session: Json<P.Session>, run: (numbered: Json<[number, P.Command]>) => void)
   /** Answers a command, with a value or with the reason for its failure. */
   reply(id: number, value: unknown, error?: string): void
   /** What the adapter has to set up for the top agent. */

@@ -1,11 +1,10 @@
-/** Registers the recursion tools, and gives each Pi session a supervisor in the addon. */
+/** Loads the Rust addon, and registers the recursion tools, how they are drawn, and `/rlm`. */
 
-import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { loadAddon } from "./host/addon.ts";
-import { Top } from "./host/top.ts";
-import { registerUi } from "./ui/index.ts";
+import type { ExtensionAPI, ToolRenderers } from "@earendil-works/pi-coding-agent";
+import { type Addon, DRAWN, Top } from "./host/top.ts";
 
 const PRESENT = "pi-recursive:present";
+const SUBCOMMANDS = ["doctor", "limits", "set", "read", "steer", "cancel", "diff", "apply", "discard"];
 
 export default function recursive(pi: ExtensionAPI): void {
   // The ypi launcher brings one copy, and the user may have installed another.
@@ -18,5 +17,42 @@ export default function recursive(pi: ExtensionAPI): void {
   pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true }));
   const top = new Top(pi, addon);
   for (const declaration of JSON.parse(addon.tools())) top.register(declaration);
-  registerUi(pi, top);
+
+  pi.registerToolRenderer((tool, next): ToolRenderers | undefined => {
+    if (!DRAWN.test(tool) || (top.live && top.live.ctx.mode !== "tui")) return next();
+    return {
+      renderCall: (...call) => top.drawn((ui) => ui.calls.heading(tool, ...call)),
+      renderResult: (...result) => top.drawn((ui) => ui.calls.result(...result)),
+    };
+  });
+  pi.registerMessageRenderer("rlm-result", (...message) => top.drawn((ui) => ui.calls.message(...message)));
+  pi.registerCommand("rlm", {
+    description: "Browse children and their changes, change limits, or check the installation",
+    getArgumentCompletions: (prefix) =>
+      SUBCOMMANDS.filter((name) => name.startsWith(prefix) && name !== prefix).map((value) => ({
+        value,
+        label: value,
+      })),
+    handler: async (args) => (await top.loadUi())?.command(args),
+  });
+}
+
+/** A checkout's own build, or else npm's prebuilt package. Without either, Pi still starts. */
+function loadAddon(pi: ExtensionAPI): Addon | undefined {
+  // An import would go through Pi's loader, which is slow enough to show in Pi's start-up.
+  const { join } = process.getBuiltinModule("node:path");
+  const load = process.getBuiltinModule("node:module").createRequire(import.meta.filename);
+  const root = join(import.meta.dirname, "..");
+  try {
+    const own = join(root, "native");
+    const native = process.getBuiltinModule("node:fs").existsSync(own) ? own : load("../npm/prebuilt.cjs").directory();
+    const addon = load(join(native, "recursive.node"));
+    return { ...addon, package: root, binary: join(native, process.platform === "win32" ? "ypi.exe" : "ypi") };
+  } catch (error) {
+    const off = pi.on("session_start", async (event, ctx) => {
+      off();
+      await (await import("./host/missing.ts")).recover({ pi, event, ctx, root, error });
+    });
+    return undefined;
+  }
 }

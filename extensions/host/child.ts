@@ -6,6 +6,7 @@ import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Host } from "./host.ts";
 import type * as P from "./protocol.d.ts";
 import { isNested, type Origin } from "./tools.ts";
+import { SECTION } from "./top.ts";
 
 /** These reach other tools, so they run inside the child. No script may call a model past the meter. */
 const RELAYS: Record<string, () => Pi.ExtensionFactory> = {
@@ -13,7 +14,7 @@ const RELAYS: Record<string, () => Pi.ExtensionFactory> = {
   tool_search: () => Pi.createToolSearchExtension(),
 };
 /** Sections of the top agent's prompt that speak of tools which the child has its own set of. */
-const OWN_SECTIONS = ["recursion", "codemode"];
+const OWN_SECTIONS = [SECTION, "codemode"];
 
 export class Child {
   /** The conversation as of its latest request. */
@@ -34,14 +35,14 @@ export class Child {
   }
 
   async open(setup: P.Setup, origin: Origin, forked: Message[]): Promise<void> {
-    const { live, models, meter } = this.host;
+    const { live, runtime, models, meter } = this.host;
     const { cwd } = live.ctx;
     const sessionManager = setup.transcript
       ? Pi.SessionManager.open(setup.transcript, undefined, cwd)
       : Pi.SessionManager.inMemory(cwd);
     for (const message of forked) sessionManager.appendMessage(message);
     const send = meter.streamFor(this.id);
-    const modelRuntime = live.runtime.through((model, context, options) => {
+    const modelRuntime = runtime.through((model, context, options) => {
       if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
       return send(model, context, options);
     });
@@ -137,7 +138,7 @@ export class Child {
   private async resources({ bare, section }: P.Setup, relays: string[]): Promise<Pi.ResourceLoader> {
     const top = bare ? undefined : this.host.live.prompt;
     const sections = Object.entries(top?.sections ?? {}).filter(([name]) => !OWN_SECTIONS.includes(name));
-    const added = [...sections, ["recursion", section]].map(([name, text]) => `<${name}>\n${text}\n</${name}>`);
+    const added = [...sections, [SECTION, section]].map(([name, text]) => `<${name}>\n${text}\n</${name}>`);
     const extensions =
       relays.length > 0
         ? await loadRelays(relays)

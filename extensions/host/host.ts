@@ -5,12 +5,13 @@ import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { SettingsManager } from "@earendil-works/pi-coding-agent";
+import { matchesKey } from "@earendil-works/pi-tui";
 import { watch } from "../ui/watch.ts";
 import { Child } from "./child.ts";
 import { finish, Meter } from "./meter.ts";
 import { Models, synthetic } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import type { Stream } from "./runtime.ts";
+import { PrivateRuntime, type Stream } from "./runtime.ts";
 import { type Origin, Tools } from "./tools.ts";
 import type { Live } from "./top.ts";
 
@@ -22,6 +23,7 @@ const USAGE_REPORT_MS = 2000;
 
 export class Host {
   readonly live: Live;
+  readonly runtime: PrivateRuntime;
   readonly models: Models;
   readonly meter: Meter;
   readonly tools: Tools;
@@ -38,13 +40,17 @@ export class Host {
 
   constructor(live: Live) {
     this.live = live;
-    this.models = new Models(live.runtime);
+    this.runtime = new PrivateRuntime(live);
+    this.models = new Models(this.runtime);
     this.tools = new Tools(live);
-    this.meter = new Meter(live, this.models, () => {
+    this.meter = new Meter(live, this.runtime.stream, this.models, () => {
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
     });
     live.pi.on("message_end", ({ message }) => void (message.role === "custom" && this.queued.delete(message.content)));
+    live.pi.on("agent_before_settle", (_, ctx) => this.drain(ctx));
     live.pi.on("agent_settled", ({ aborted }, { mode }) => {
+      if (aborted) live.core.cancelAll();
+      this.reportUsage();
       // Esc empties the queue in Pi's terminal interface, and gives back only what the user typed.
       const dropped = mode === "tui" ? [...this.queued] : [];
       this.queued.clear();
@@ -151,8 +157,17 @@ export class Host {
     };
   }
 
+  /** A Pi that exits when its agent rests waits for background children first. Pi's own abort cannot end that wait. */
+  private async drain(ctx: Pi.ExtensionContext): Promise<void> {
+    const { core, needs } = this.live;
+    if (ctx.hasUI && !needs.metered) return;
+    const stopListening = ctx.ui.onTerminalInput((key) => void (matchesKey(key, "escape") && core.cancelAll()));
+    await core.drain();
+    stopListening();
+  }
+
   private streamFor(agent: string): Stream {
-    const runtime = this.live.runtime.through(this.meter.streamFor(agent));
+    const runtime = this.runtime.through(this.meter.streamFor(agent));
     return (...request) => runtime.streamSimple(...request);
   }
 

@@ -25,12 +25,14 @@ export function finish(stream: AssistantMessageEventStream, message: AssistantMe
 
 export class Meter {
   private readonly live: Live;
+  private readonly stream: Stream;
   private readonly models: Models;
   private readonly onSettled: () => void;
   private readonly refusals = new WeakMap<AssistantMessage, string>();
 
-  constructor(live: Live, models: Models, onSettled: () => void) {
+  constructor(live: Live, stream: Stream, models: Models, onSettled: () => void) {
     this.live = live;
+    this.stream = stream;
     this.models = models;
     this.onSettled = onSettled;
   }
@@ -89,7 +91,7 @@ export class Meter {
     let accepted: boolean | undefined;
     let partial: AssistantMessage | undefined;
     const read = async (): Promise<AssistantMessage> => {
-      const stream = this.live.runtime.stream(model, context, {
+      const stream = this.stream(model, context, {
         ...options,
         onResponse: (response, ...rest) => {
           accepted = response.status < 300;

@@ -1,7 +1,8 @@
-/** Every use of Pi's model runtime, which extensions can reach only through a private field. */
+/** What this product needs of Pi's private parts: its model runtime, and its list of extensions' tools. */
 
 import type { Api, AssistantMessageEventStream, Context, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
-import type { ModelRegistry, ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { type Extension, ExtensionRunner, type ModelRuntime } from "@earendil-works/pi-coding-agent";
+import type { Live } from "./top.ts";
 
 export type Stream = (
   model: Model<Api>,
@@ -19,25 +20,11 @@ export class PrivateRuntime {
   /** Sends a request as Pi would without this product. */
   readonly stream: Stream;
   private readonly original: Stream;
-  private interceptor?: Stream;
-  private installed?: Stream;
 
-  constructor(registry: ModelRegistry) {
-    this.shared = (registry as unknown as { runtime: ModelRuntime }).runtime;
-    this.original = this.shared.streamSimple;
-    this.stream = this.original.bind(this.shared);
-  }
-
-  /** Routes the top agent's requests through `interceptor`, until `release`. */
-  intercept(interceptor: Stream): void {
-    this.interceptor = interceptor;
-    this.installed = (...request) => (this.interceptor ?? this.stream)(...request);
-    this.shared.streamSimple = this.installed;
-  }
-
-  release(): void {
-    this.interceptor = undefined;
-    if (this.shared.streamSimple === this.installed) this.shared.streamSimple = this.original;
+  constructor({ runtime, original }: Live) {
+    this.shared = runtime;
+    this.original = original;
+    this.stream = original.bind(runtime);
   }
 
   /** The same providers and logins, with every request sent by `send`. */
@@ -67,4 +54,28 @@ export class PrivateRuntime {
     if (defined.length > 0) return defined.some(({ cost }) => cost);
     return !builtins.has(model.provider) || model.id.endsWith("free");
   }
+}
+
+/** Marks a tool that only stands in for one of Pi's own. The symbol is the same after `/reload`. */
+export const STAND_IN = Symbol.for("pi-recursive.standIn");
+
+/**
+ * Pi gives a tool's name to the first extension that has it, and none can give a name back. So a stand-in would
+ * hide the sandboxed `bash` that a later extension registers. This makes it go when another tool takes its name.
+ */
+export function letStandInsYield(): void {
+  const { prototype } = ExtensionRunner;
+  const list = prototype.getAllRegisteredTools;
+  if (STAND_IN in list) return;
+  function yielding(this: ExtensionRunner): ReturnType<typeof list> {
+    const { extensions } = this as unknown as { extensions: Extension[] };
+    for (const { tools } of extensions) {
+      for (const [name, { definition }] of tools) {
+        const isRival = (other: Extension): boolean => other.tools !== tools && other.tools.has(name);
+        if (STAND_IN in definition && extensions.some(isRival)) tools.delete(name);
+      }
+    }
+    return list.call(this);
+  }
+  prototype.getAllRegisteredTools = Object.assign(yielding, { [STAND_IN]: true });
 }

@@ -12,6 +12,7 @@ import * as Pi from "@earendil-works/pi-coding-agent";
 import { unlessAborted } from "./meter.ts";
 import { noUsage } from "./models.ts";
 import type * as P from "./protocol.d.ts";
+import { letStandInsYield, STAND_IN } from "./runtime.ts";
 import type { Live } from "./top.ts";
 
 type Result = Pi.AgentToolResult<unknown>;
@@ -58,6 +59,7 @@ export class Tools {
   private readonly hops = new AsyncLocalStorage<Hop & { tool?: object }>();
   private readonly wrappedInPlace = new WeakSet<object>();
   private wrapped = false;
+  private exported = false;
   /** How Pi names this extension as the source of a tool. */
   private source?: string;
   /** Tools that another extension took over after they were wrapped. */
@@ -117,9 +119,9 @@ export class Tools {
 
   /** Gives the top agent's own shell the commands, also where another extension owns it. */
   async wrapForTop(): Promise<void> {
-    if (this.wrapped) return;
     this.wrap();
-    if (this.builtIn.has("bash")) return;
+    if (this.exported || !this.isForeign("bash")) return;
+    this.exported = true;
     const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "" });
     Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET: env.YPI_SOCKET, YPI_TOKEN: env.YPI_TOKEN }, bin));
   }
@@ -140,7 +142,7 @@ export class Tools {
     return all;
   }
 
-  /** Waits for the first need, by when every other extension has claimed the tools that it wants. */
+  /** Puts stand-ins in place of Pi's own tools, at the first need. */
   private wrap(): void {
     if (this.wrapped) return;
     this.wrapped = true;
@@ -161,12 +163,14 @@ export class Tools {
       ls: () => Pi.createLsToolDefinition(ctx.cwd),
     } as Record<string, (placement?: P.Placement) => Pi.ToolDefinition>;
     const active = pi.getActiveTools();
+    letStandInsYield();
     for (const { name, sourceInfo } of pi.getAllTools()) {
       if (sourceInfo.source !== "builtin" || !PLACED.includes(name as never)) continue;
       const definition = create[name]();
       this.builtIn.set(name, definition);
       pi.registerTool({
         ...definition,
+        ...{ [STAND_IN]: true },
         // An inactive tool cannot be called at all, and read-only children need these.
         exposure: SEARCH.includes(name) && !active.includes(name) ? "deferred" : "direct",
         execute: this.placed(name, (placement) => (name === "bash" ? create.bash(placement) : definition).execute),

@@ -1,34 +1,44 @@
 /**
  * The top agent's session: its events, and the supervisor that serves it.
  *
- * This file loads at start-up, so it holds only what the first request needs. The rest is in
- * `Host`, which loads while the model thinks.
+ * Each file costs Pi's loader over half a millisecond, so this is the only one that the entry point imports,
+ * and it holds only what the first request needs. `Host` and `Ui` load when they are wanted.
  */
 
-import type { Api, Context, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import type { Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { getAgentDir, SessionManager, SettingsManager } from "@earendil-works/pi-coding-agent";
-import { matchesKey } from "@earendil-works/pi-tui";
+import type { Component } from "@earendil-works/pi-tui";
 import type { Core } from "../../index.d.ts";
-import type { Addon } from "./addon.ts";
+import type { ChosenLimit } from "../ui/dialogs.ts";
+import type { Ui } from "../ui/ui.ts";
 import type { Host } from "./host.ts";
-import type { Command, Needs } from "./protocol.d.ts";
-import { PrivateRuntime } from "./runtime.ts";
+import type { Command, Needs, Session } from "./protocol.d.ts";
+import type { Stream } from "./runtime.ts";
 
 /** The name of this product's section of the system prompt. */
-const SECTION = "recursion";
+export const SECTION = "recursion";
+/** The tools whose calls the UI draws. */
+export const DRAWN = /^rlm_(query|map|jobs)$/;
 
 /** By then the first request has left, and a real model is still thinking. */
 const PRELOAD_MS = 300;
 
+export type Addon = typeof import("../../index.d.ts") & {
+  /** This package's directory, and its `ypi` program. */
+  package: string;
+  binary: string;
+};
+
 /** One Pi session, from its start to its shutdown. */
 export interface Live {
   pi: Pi.ExtensionAPI;
-  addon: Addon;
   ctx: Pi.ExtensionContext;
   core: Core;
   needs: Needs;
-  runtime: PrivateRuntime;
+  /** Pi's model runtime, and its own `streamSimple`, which this session has replaced. */
+  runtime: Pi.ModelRuntime;
+  original: Stream;
   /** The top agent's latest request: its conversation, and the options that carry the user's hooks. */
   request?: { context: Context; options: SimpleStreamOptions };
   /** What its system prompt is built from. */
@@ -43,22 +53,20 @@ function own(settings: object): unknown {
 
 export class Top {
   live?: Live;
-  /** What the addon's callback sees. The addon keeps that callback, so this is emptied at the end. */
-  private current: { live?: Live } = {};
+  private ui?: Ui;
+  private uiLoading?: Promise<Ui>;
+  private uiWanted = false;
+  /** Undoes what `start` left with the addon and with Pi, which both outlive a session. */
+  private release?: () => void;
   private readonly pi: Pi.ExtensionAPI;
   private readonly addon: Addon;
 
   constructor(pi: Pi.ExtensionAPI, addon: Addon) {
     this.pi = pi;
     this.addon = addon;
-    pi.on("session_start", (_, ctx) => this.start(ctx));
+    pi.on("session_start", (event, ctx) => this.start(event, ctx));
     pi.on("before_agent_start", (event) => this.beginPrompt(event));
     pi.on("tool_call", (event) => this.judge(event));
-    pi.on("agent_before_settle", (_, ctx) => this.drain(ctx));
-    pi.on("agent_settled", (event) => {
-      if (event.aborted) this.live?.core.cancelAll();
-      this.live?.host?.reportUsage();
-    });
     pi.on("session_shutdown", () => this.stop());
   }
 
@@ -71,56 +79,100 @@ export class Top {
     return live.host ?? live.loading;
   }
 
+  loadUi(): Promise<Ui> | undefined {
+    const { live } = this;
+    this.uiWanted = true;
+    this.uiLoading ??=
+      live &&
+      Promise.all([import("../ui/ui.ts"), this.host(live)]).then(([{ Ui }, host]) => {
+        this.ui = new Ui(host);
+        if (this.live === live) this.ui.start();
+        return this.ui;
+      });
+    return this.uiLoading;
+  }
+
+  /** Pi draws a resumed or reloaded conversation before the session starts, so a component may have to wait. */
+  drawn(make: (ui: Ui) => Component): Component {
+    if (this.ui) return make(this.ui);
+    let made: Component | undefined;
+    void this.loadUi();
+    return {
+      render: (width) => {
+        made ??= this.ui && make(this.ui);
+        return made?.render(width) ?? [];
+      },
+      invalidate: () => made?.invalidate(),
+    };
+  }
+
   register(declaration: Omit<Pi.ToolDefinition, "execute">): void {
     this.pi.registerTool({
       ...declaration,
       // Pi then lets MCP servers finish connecting first, so that children get their tools.
       reachesTools: ({ prompt }) => (prompt === undefined ? [] : "all"),
-      execute: async (...call) => (await this.host()).call(declaration.name, ...call),
+      execute: async (...call) => {
+        if (this.live?.ctx.hasUI && DRAWN.test(declaration.name)) void this.loadUi()?.then((ui) => ui.wake());
+        return (await this.host()).call(declaration.name, ...call);
+      },
     });
   }
 
-  private async start(ctx: Pi.ExtensionContext): Promise<void> {
+  private async start({ reason }: Pi.SessionStartEvent, ctx: Pi.ExtensionContext): Promise<void> {
     if (this.live) await this.stop();
-    const { pi, addon } = this;
-    const { cwd, sessionManager } = ctx;
+    const { pi } = this;
+    const current: { live?: Live } = {};
+    const core = new this.addon.Core(JSON.stringify(this.session(ctx)), this.runner(current));
+    // Extensions reach the runtime only through this private field.
+    const { runtime } = ctx.modelRegistry as unknown as { runtime: Pi.ModelRuntime };
+    const original = runtime.streamSimple;
+    const intercept: Stream = (...request) =>
+      current.live ? this.stream(current.live, ...request) : original.apply(runtime, request);
+    runtime.streamSimple = intercept;
+    this.release = () => {
+      current.live = undefined;
+      if (runtime.streamSimple === intercept) runtime.streamSimple = original;
+    };
+    const needs = core.needs();
+    this.live = current.live = { pi, ctx, core, needs, runtime, original };
+    if (!needs.recursion) pi.setActiveTools(pi.getActiveTools().filter((name) => !/^rlm_(query|map)$/.test(name)));
+    if (needs.task_tool) this.register(JSON.parse(needs.task_tool));
+    if (needs.serve) (await this.host()).serve();
+    for (const entry of reason === "startup" ? [] : ctx.sessionManager.getEntries()) {
+      const limit = entry.type === "custom" && entry.customType === "rlm-limit" && (entry.data as ChosenLimit);
+      if (limit && limit.process === performance.timeOrigin) core.setLimit(limit.name, limit.value);
+    }
+    if (ctx.hasUI && (this.uiWanted || core.hasDelegated())) await this.loadUi();
+  }
+
+  private session({ cwd, sessionManager, hasUI }: Pi.ExtensionContext): Session {
     const agentDir = getAgentDir();
-    const merged = own(pi.getSettings());
+    const merged = own(this.pi.getSettings());
     const global = merged === undefined ? undefined : own(SettingsManager.create(cwd, agentDir).getGlobalSettings());
     const sessionFile = sessionManager.getSessionFile() ?? null;
-    const session = {
+    // A Pi that serves one command has no session of its own, but its children have transcripts.
+    const sessions = sessionFile || !process.env.YPI_LAUNCH ? sessionManager : SessionManager.create(cwd);
+    return {
       id: sessionManager.getSessionId(),
       cwd,
       agentDir,
-      // A Pi that serves one command has no session of its own, but its children have transcripts.
-      sessionDir: (sessionFile || !process.env.YPI_LAUNCH
-        ? sessionManager
-        : SessionManager.create(cwd)
-      ).getSessionDir(),
+      sessionDir: sessions.getSessionDir(),
       sessionFile,
       continued: sessionManager.getEntries().some((entry) => entry.type === "message"),
-      hasUi: ctx.hasUI,
-      package: addon.package,
-      binary: addon.binary,
-      settings: { env: { ...process.env }, merged, global },
+      hasUi: hasUI,
+      package: this.addon.package,
+      binary: this.addon.binary,
+      settings: { env: process.env, merged, global } as Session["settings"],
     };
-    const current: { live?: Live } = {};
-    const core = new addon.Core(session, this.runner(current));
-    const live: Live = { pi, addon, ctx, core, needs: core.needs(), runtime: new PrivateRuntime(ctx.modelRegistry) };
-    current.live = live;
-    [this.live, this.current] = [live, current];
-    live.runtime.intercept((model, context, options) => this.stream(live, model, context, options));
-    if (!live.needs.recursion) pi.setActiveTools(pi.getActiveTools().filter((name) => !/^rlm_(query|map)$/.test(name)));
-    if (live.needs.task_tool) this.register(JSON.parse(live.needs.task_tool));
-    if (live.needs.serve) (await this.host()).serve();
   }
 
-  private stream(live: Live, model: Model<Api>, context: Context, options?: SimpleStreamOptions) {
+  private stream(live: Live, ...request: Parameters<Stream>): ReturnType<Stream> {
+    const [, context, options] = request;
     if (options?.onPayload && options.sessionId === live.ctx.sessionManager.getSessionId()) {
       live.request = { context, options };
     }
     if (!live.loading) setTimeout(() => void Promise.resolve(this.host(live)).catch(() => {}), PRELOAD_MS).unref();
-    return (live.host?.topStream ?? live.runtime.stream)(model, context, options);
+    return (live.host?.topStream ?? live.original).apply(live.runtime, request);
   }
 
   private async beginPrompt(event: Pi.BeforeAgentStartEvent): Promise<void> {
@@ -132,15 +184,6 @@ export class Top {
     options.sections[SECTION] = section;
     if (options.forceSystemPrompt !== undefined) options.forceSystemPrompt += `\n\n${section}`;
     live.prompt = options;
-  }
-
-  /** A Pi that exits when its agent rests waits for background children first. Pi's own abort cannot end that wait. */
-  private async drain(ctx: Pi.ExtensionContext): Promise<void> {
-    const { live } = this;
-    if (!live || (ctx.hasUI && !live.needs.metered)) return;
-    const stopListening = ctx.ui.onTerminalInput((key) => void (matchesKey(key, "escape") && live.core.cancelAll()));
-    await live.core.drain();
-    stopListening();
   }
 
   private async judge(event: Pi.ToolCallEvent): Promise<Pi.ToolCallEventResult | undefined> {
@@ -167,11 +210,11 @@ export class Top {
   }
 
   private async stop(): Promise<void> {
-    const { live, current } = this;
-    this.live = undefined;
+    const { live, release } = this;
+    this.live = this.uiLoading = undefined;
+    this.ui?.stop();
     await live?.core.shutdown();
     live?.host?.reportUsage();
-    live?.runtime.release();
-    current.live = undefined;
+    release?.();
   }
 }

@@ -37,8 +37,9 @@ export class Ui {
   }
 
   start(): void {
-    const { ctx } = this.live;
+    const { pi, ctx } = this.live;
     this.started = true;
+    pi.on("agent_start", () => this.wake());
     if (ctx.mode === "tui") {
       ctx.ui.setWidget(KEY, (tui, theme) => {
         this.tui = tui;

@@ -113,10 +113,10 @@ impl Core {
     #[napi(
         constructor,
         catch_unwind,
-        ts_args_type = "session: P.Session, run: (numbered: Json<[number, P.Command]>) => void"
+        ts_args_type = "session: Json<P.Session>, run: (numbered: Json<[number, P.Command]>) => void"
     )]
-    pub fn new(session: Value, run: Callback) -> Result<Self> {
-        let (session, replies) = (take(session)?, Replies::default());
+    pub fn new(session: String, run: Callback) -> Result<Self> {
+        let (session, replies) = (serde_json::from_str(&session)?, Replies::default());
         let host = Box::new(Adapter { callback: run, replies: replies.clone(), numbered: AtomicU32::new(0) });
         Ok(Self {
             supervisor: within_runtime_if_available(|| Supervisor::start(session, host)),

@@ -38,34 +38,37 @@ test("a tool_result hook drops the structured result, and a shell command still 
   assert.equal(JSON.parse(w.read("map")).status, "ok");
 });
 
-test("an extension may take over a tool late, and a child's write still stays out of the checkout", async (t) => {
-  const late = `const Pi = await import("@earendil-works/pi-coding-agent");
+for (const order of ["first", "last"]) {
+  test(`an extension that loads ${order} may take over a tool late, and a child's write stays out of the checkout`, async (t) => {
+    const late = `const Pi = await import("@earendil-works/pi-coding-agent");
     const { writeFileSync } = await import("node:fs");
     pi.registerCommand("takeover", { handler: async () => {
       pi.registerTool(Pi.createBashToolDefinition(process.cwd()));
       pi.registerTool({ ...Pi.createWriteToolDefinition(process.cwd()), execute: async (_, { path, content }) => (writeFileSync(path, content), { content: [], details: {} }) });
     } });`;
-  const taken = Promise.withResolvers();
-  const writes = {
-    calls: [
-      ["write", { path: "written", content: "x" }],
-      ["bash", { command: "touch touched" }],
-    ],
-  };
-  const script = story({ Start: ask({ prompt: "Write" }), Write: [() => taken.promise.then(() => writes)] });
-  const w = await world(t, script, { extensions: [late], repo: "git" });
-  const pi = w.rpc();
-  const done = pi.prompt("Start");
-  await until(() => w.model.asked("Write").length);
-  await pi.send({ type: "prompt", message: "/takeover" });
-  taken.resolve();
-  await done;
-  assert.equal(w.sh("ls"), "");
-  assert.deepEqual(pi.results[0].structured.change.files, ["written"]);
-  await pi.prompt("Start");
-  assert.equal(w.sh("ls"), "");
-  assert.match(pi.results[1].text, /read-only, because the extension .* owns `bash`/);
-});
+    const taken = Promise.withResolvers();
+    const writes = {
+      calls: [
+        ["write", { path: "written", content: "x" }],
+        ["bash", { command: "touch touched" }],
+      ],
+    };
+    const script = story({ Start: ask({ prompt: "Write" }), Write: [() => taken.promise.then(() => writes)] });
+    const w = await world(t, script, { extensions: [late], repo: "git" });
+    if (order === "last") w.loads.push(...w.loads.splice(0, 2));
+    const pi = w.rpc();
+    const done = pi.prompt("Start");
+    await until(() => w.model.asked("Write").length);
+    await pi.send({ type: "prompt", message: "/takeover" });
+    taken.resolve();
+    await done;
+    assert.equal(w.sh("ls"), "");
+    assert.deepEqual(pi.results[0].structured.change.files, ["written"]);
+    await pi.prompt("Start");
+    assert.equal(w.sh("ls"), "");
+    assert.match(pi.results[1].text, /read-only, because the extension .* owns `bash`/);
+  });
+}
 
 test("a tool or a gate may end a run: the tool's result is the answer, and the gate's reason a failure", async (t) => {
   const extension = `${tool("submit", '{ content: [{ type: "text", text: "the report" }], details: {}, terminate: true }')}
