@@ -3,7 +3,7 @@
  * the runner what happens, in the same way with and without the TUI. See src/run/pass.rs.
  */
 
-import { appendFileSync, existsSync, readFileSync } from "node:fs";
+import { appendFileSync, closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ExtensionAPI, hasTrustRequiringProjectResources, VERSION } from "@earendil-works/pi-coding-agent";
 
@@ -15,6 +15,8 @@ interface Pass {
   events: string;
   /** While this file exists and holds a time to come, no turn starts. */
   pause: string;
+  /** Made just before a clean exit, for a runner that reads the standard output. */
+  farewell: string | null;
   turns: number | null;
   runner: number;
 }
@@ -121,5 +123,15 @@ export default function run(pi: ExtensionAPI): void {
     if (ctx.hasUI && !pass.takenOver) ctx.shutdown();
   });
 
-  pi.on("session_shutdown", () => clearInterval(watch));
+  pi.on("session_shutdown", ({ reason }) => {
+    clearInterval(watch);
+    const { farewell } = pass;
+    if (reason !== "quit" || !farewell) return;
+    // The runner need not wait while Node takes its heap apart.
+    process.once("exit", (code) => {
+      if (code !== 0 || !existsSync(pass.events)) return;
+      writeFileSync(farewell, "");
+      closeSync(1);
+    });
+  });
 }

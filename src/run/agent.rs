@@ -182,7 +182,7 @@ impl<'a> Agent<'a> {
         (self.watch)(Progress::Doing("starting Pi".into()));
         let (mut pass, child) = Pass::start(self.runner, &self.place, Some(prompt), turns, session)?;
         let (mut heard, mut looked) = (Heard::default(), None::<Instant>);
-        let (status, stopped) = self.place.clone().watch(child, || {
+        let (status, stopped) = self.place.clone().watch(child, Some(pass.farewell()), || {
             self.listen(&mut pass, &mut heard);
             if looked.is_none_or(|at| at.elapsed() > COST_EVERY) {
                 looked = Some(Instant::now());

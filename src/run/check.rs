@@ -46,7 +46,7 @@ pub fn check(command: &str, place: &Place, limit: &Limit, home: &Home) -> io::Re
     let mut shell = os::shell(command);
     shell.stdin(Stdio::null()).stdout(whole.try_clone()?).stderr(whole.try_clone()?);
     os::set_apart(&mut shell);
-    let (status, stop) = place.watch(place.start(&mut shell)?, || limit.reached())?;
+    let (status, stop) = place.watch(place.start(&mut shell)?, None, || limit.reached())?;
     let (exit_code, length) = (status.code().filter(|_| stop.is_none()), whole.metadata()?.len());
     whole.rewind()?;
     Reducer::new(home.clone()).filter(command, exit_code, whole.take(length), &mut reduced)?;

@@ -21,6 +21,8 @@ use crate::settings::{Settings, Sources};
 use crate::store::{Pot, Store};
 use crate::supervisor::Launch;
 
+const FAREWELL: &str = "farewell";
+
 /// What Pi made of its directory.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -119,6 +121,7 @@ impl<'a> Pass<'a> {
             "prompt": prompt.map(|_| dir.join("prompt").to_string_lossy().into_owned()),
             "events": dir.join("events").to_string_lossy(),
             "pause": runner.quota.file().to_string_lossy(),
+            "farewell": (!options.live).then(|| dir.join(FAREWELL).to_string_lossy().into_owned()),
             "turns": turns,
             "runner": std::process::id(),
         });
@@ -146,7 +149,7 @@ impl<'a> Pass<'a> {
             command
                 .arg("-p")
                 .stdin(Stdio::null())
-                .stdout(Stdio::null())
+                .stdout(Stdio::piped())
                 .stderr(File::create(dir.join("said"))?);
             os::set_apart(&mut command);
         }
@@ -156,6 +159,10 @@ impl<'a> Pass<'a> {
         };
         let child = place.start(command.args(["--", &placeholder])).map_err(unstarted)?;
         Ok((Self { runner, run, dir, events, line: Vec::new() }, child))
+    }
+
+    pub fn farewell(&self) -> PathBuf {
+        self.dir.join(FAREWELL)
     }
 
     /// The next event, if one has come.
@@ -205,7 +212,7 @@ impl Runner {
     pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
         let (place, limit) = (Place::at(dir.into()), self.limit());
         let (mut pass, child) = Pass::start(self, &place, None, None, &["--no-session".as_ref()])?;
-        match (place.watch(child, || limit.reached())?.1, pass.event()) {
+        match (place.watch(child, Some(pass.farewell()), || limit.reached())?.1, pass.event()) {
             (Some(stop), _) => Err(stop),
             (None, Some(Event::Start(start))) => Ok(start.project),
             _ => Err(Stop::new(Reason::Setup, format!("Pi did not start: {}", pass.said()))),

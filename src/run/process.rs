@@ -135,13 +135,23 @@ impl Place {
         command.current_dir(&self.cwd).env(self.mark.variable(), Mark::VALUE).spawn()
     }
 
-    /// Waits for `child`, and ends it once `tick` returns a reason to.
+    /// Waits for `child`, and ends it once `tick` returns a reason to. One that makes the file
+    /// `farewell` and then closes its standard output has ended well, though it may linger.
     pub(super) fn watch(
         &self,
         mut child: Child,
+        farewell: Option<PathBuf>,
         mut tick: impl FnMut() -> Option<Stop>,
     ) -> io::Result<(ExitStatus, Option<Stop>)> {
         let (pid, (ending, ended)) = (child.id(), channel());
+        if let Some((mut output, farewell)) = child.stdout.take().zip(farewell) {
+            let ending = ending.clone();
+            std::thread::spawn(move || {
+                if io::copy(&mut output, &mut io::sink()).is_ok() && farewell.exists() {
+                    ending.send(Ok(ExitStatus::default())).ok();
+                }
+            });
+        }
         std::thread::spawn(move || ending.send(child.wait()));
         let mut stopped: Option<(Stop, Instant)> = None;
         let status = loop {
