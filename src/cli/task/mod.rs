@@ -235,18 +235,27 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
 }
 
 fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
-    let mut text = String::new();
+    let (mut text, mut printed, mut count) = (String::new(), Ok(()), 0);
+    // Printing as the rows come lets the reader work meanwhile, and keeps one small buffer warm.
+    let mut add = |parts: &[&str]| {
+        text.extend(parts.iter().copied());
+        count += 1;
+        if text.len() >= 1 << 16 && printed.is_ok() {
+            printed = print(&text);
+            text.clear();
+        }
+    };
     if form.0 {
         let mut before = "[";
-        ledger.ready_records(|record| text.extend([std::mem::replace(&mut before, ","), record]))?;
-        text += if text.is_empty() { "[]\n" } else { "]\n" };
+        ledger.ready_records(|record| add(&[std::mem::replace(&mut before, ","), record]))?;
+        text += if count == 0 { "[]\n" } else { "]\n" };
     } else {
-        ledger.ready_titles(|id, title| text.extend([id, "  ", title, "\n"]))?;
+        ledger.ready_titles(|id, title| add(&[id, "  ", title, "\n"]))?;
+        if count == 0 {
+            note("No task is ready.");
+        }
     }
-    if text.is_empty() {
-        note("No task is ready.");
-    }
-    print(text)
+    printed.and_then(|()| print(text))
 }
 
 /// Work by hand needs no Pi. Without one, the user's own settings hold, but not the project's.
