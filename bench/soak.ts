@@ -1,7 +1,16 @@
 /** 10,000 children in one Pi, with random provider faults and cancellations. Resources must stay flat, and the books right. */
 
 import { readdirSync } from "node:fs";
-import { type Call, call, type Reply, type Request, type Running, seeded, type World } from "../tests/kit/index.ts";
+import {
+  type Call,
+  call,
+  type Options,
+  type Reply,
+  type Request,
+  type Running,
+  seeded,
+  type World,
+} from "../tests/kit/index.ts";
 import { inWorld, megabytes, round, verdict } from "./measure.ts";
 
 const CHILDREN = Number(process.argv[2] ?? 10_000);
@@ -39,6 +48,7 @@ function sample(world: World, pi: Running) {
   return {
     children: started,
     "RSS, MB": round(megabytes(pi, "VmRSS"), 0),
+    "live heap, MB": round(Number(world.read("../heap")) / 2 ** 20),
     files: readdirSync(`/proc/${pi.process.pid}/fd`).length,
     threads: readdirSync(`/proc/${pi.process.pid}/task`).length,
     processes: Number(
@@ -51,22 +61,38 @@ function sample(world: World, pi: Running) {
   };
 }
 
-// Pi keeps its own conversation in memory, so each batch gets a new branch of it, as a user's /tree would.
+// Pi sends its whole conversation with each request, so each batch gets a new branch of it, as a user's /tree would.
 const REWIND = `pi.registerCommand("rewind", { handler: (_, ctx) => ctx.navigateTree(ctx.sessionManager.getEntries().find((entry) => entry.message?.role === "user").id) });`;
-const options = { repo: "git" as const, files: { "a.txt": "a\n" }, env: { RLM_BUDGET: "off" }, extensions: [REWIND] };
+const WEIGH = `process.getBuiltinModule("node:v8").setFlagsFromString("--expose-gc");
+  const gc = process.getBuiltinModule("node:vm").runInNewContext("gc");
+  pi.registerCommand("weigh", { handler: async () => (gc(), process.getBuiltinModule("node:fs").writeFileSync("../heap", String(process.memoryUsage().heapUsed))) });`;
+const options: Options = {
+  repo: "git",
+  files: { "a.txt": "a\n" },
+  env: { RLM_BUDGET: "off" },
+  extensions: [REWIND, WEIGH],
+};
 
-await inWorld(script, options, async (world) => {
+/** Pi holds every call and result of a session, so only with `renews` is all growth the product's. */
+async function soak(world: World, renews: boolean): Promise<void> {
   world.model.keep = false;
   const pi = world.rpc();
   const samples = [];
-  while (started < CHILDREN) {
+  let cost = 0;
+  for (started = 0; started < CHILDREN; ) {
     await pi.prompt("Batch");
     await pi.send({ type: "prompt", message: "/rewind" });
     pi.forget();
-    if (started % (CHILDREN / 10) === 0) samples.push(sample(world, pi));
+    if (started % (CHILDREN / 10) !== 0) continue;
+    await pi.send({ type: "prompt", message: "/weigh" });
+    samples.push(sample(world, pi));
+    if (renews || started === CHILDREN) cost += (await pi.send({ type: "get_session_stats" })).cost;
+    if (renews) await pi.send({ type: "new_session" });
   }
+  console.log(renews ? "With /new after each row:" : "In one session:");
   console.table(samples);
-  const { cost } = await pi.send({ type: "get_session_stats" });
   console.log(`Pi's total is $${cost.toFixed(6)}; the bill is $${world.model.bill.toFixed(6)}.`);
   verdict("difference, $", Math.abs(cost - world.model.bill), "0", Math.abs(cost - world.model.bill) < 1e-6);
-});
+}
+
+for (const renews of [false, true]) await inWorld(script, options, (world) => soak(world, renews));

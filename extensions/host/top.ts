@@ -51,6 +51,11 @@ function own(settings: object): unknown {
   return (settings as { recursive?: unknown }).recursive;
 }
 
+/** The addon keeps its callback for good, so that reaches the session only through a box which is emptied at the end. */
+function relay(box: { run?: (id: number, command: Command) => void }): (numbered: string) => void {
+  return (numbered) => box.run?.(...(JSON.parse(numbered) as [number, Command]));
+}
+
 export class Top {
   live?: Live;
   private ui?: Ui;
@@ -121,20 +126,20 @@ export class Top {
   private async start({ reason }: Pi.SessionStartEvent, ctx: Pi.ExtensionContext): Promise<void> {
     if (this.live) await this.stop();
     const { pi } = this;
-    const current: { live?: Live } = {};
-    const core = new this.addon.Core(JSON.stringify(this.session(ctx)), this.runner(current));
+    const box: Parameters<typeof relay>[0] = { run: (id, command) => void this.run(live, id, command) };
+    const core = new this.addon.Core(JSON.stringify(this.session(ctx)), relay(box));
     // Extensions reach the runtime only through this private field.
     const { runtime } = ctx.modelRegistry as unknown as { runtime: Pi.ModelRuntime };
-    const original = runtime.streamSimple;
+    const [needs, original] = [core.needs(), runtime.streamSimple];
+    const live: Live = { pi, ctx, core, needs, runtime, original };
     const intercept: Stream = (...request) =>
-      current.live ? this.stream(current.live, ...request) : original.apply(runtime, request);
+      box.run ? this.stream(live, ...request) : original.apply(runtime, request);
     runtime.streamSimple = intercept;
+    this.live = live;
     this.release = () => {
-      current.live = undefined;
+      box.run = undefined;
       if (runtime.streamSimple === intercept) runtime.streamSimple = original;
     };
-    const needs = core.needs();
-    this.live = current.live = { pi, ctx, core, needs, runtime, original };
     if (!needs.recursion) pi.setActiveTools(pi.getActiveTools().filter((name) => !/^rlm_(query|map)$/.test(name)));
     if (needs.task_tool) this.register(JSON.parse(needs.task_tool));
     if (needs.serve) (await this.host()).serve();
@@ -192,10 +197,6 @@ export class Top {
     const reason =
       live?.host?.tools.unconfined(event) ?? (ruled ? await live.core.judge(String(event.input.command)) : null);
     return reason ? { block: true, reason } : undefined;
-  }
-
-  private runner(current: { live?: Live }): (numbered: string) => void {
-    return (numbered) => current.live && void this.run(current.live, ...(JSON.parse(numbered) as [number, Command]));
   }
 
   private async run(live: Live, id: number, command: Command): Promise<void> {

@@ -147,3 +147,28 @@ test("once the last child has finished, nothing of the product keeps Node's even
   assert.deepEqual([run.code, run.stderr, run.answer], [0, "drained\n", "all done"]);
   assertDollars(w.sessionCost(), w.model.bill);
 });
+
+test("sessions that have ended are freed, with all that their children left", async (t) => {
+  const weigh = `process.getBuiltinModule("node:v8").setFlagsFromString("--expose-gc");
+    const gc = process.getBuiltinModule("node:vm").runInNewContext("gc");
+    globalThis.sessions ??= [];
+    pi.on("session_start", (_, ctx) => void sessions.push(new WeakRef(ctx.sessionManager)));
+    pi.registerCommand("weigh", { handler: async () => {
+      gc();
+      const kept = new Set(sessions.flatMap((session) => session.deref() ?? []));
+      process.getBuiltinModule("node:fs").writeFileSync("kept", String(kept.size));
+    } });`;
+  const script = story({ Start: call("rlm_query", { prompt: "Look" }), Look: call("bash", { command: "ls" }) });
+  const w = await world(t, script, { extensions: [weigh] });
+  const pi = w.rpc();
+  for (let session = 0; session < 8; session++) {
+    await pi.prompt("Start");
+    await pi.send({ type: "new_session" });
+  }
+  assert.equal(w.model.asked("Look").length, 16);
+  // A few linger in Pi and Node. A leak would keep all nine.
+  await until(async () => {
+    await pi.send({ type: "prompt", message: "/weigh" });
+    return Number(w.read("kept")) <= 4;
+  });
+});
