@@ -263,3 +263,26 @@ proptest! {
         prop_assert!(in_app(&line).is_err() && shell::check_read_only(&line, true).is_err());
     }
 }
+
+#[test]
+fn a_here_document_ends_where_the_shell_ends_it() {
+    for line in [
+        "cat <<E\"OF\"\nEOF\ntouch x\nE\"OF\"",
+        "cat <<'E\\OF'\nE\\OF\ntouch x\nEOF",
+        "cat <<$'EOF'\nEOF\ntouch x\n$'EOF'",
+        "cat <<'EOF'\n EOF\ncat <<X\nEOF\ntouch x\nX",
+        "cat <<'EOF'\n\tEOF\ncat <<X\nEOF\ntouch x\nX",
+        "cat <<'EOF'\nEOF \ncat <<X\nEOF\ntouch x\nX",
+    ] {
+        assert!(shell::check_read_only(line, false).is_err(), "{line}");
+    }
+    for line in [
+        "cat <<'EOF'\n$(touch x)\nEOF",
+        "cat <<\\EOF\na\nEOF\nls",
+        "cat <<\"THE END\"\nTHE END\n",
+        "cat <<-EOF\n\ta\n\tEOF\n",
+        "echo \"$(cat <<EOF\na\nEOF\n)\"",
+    ] {
+        assert_eq!(shell::check_read_only(line, false), Ok(()), "{line}");
+    }
+}

@@ -59,8 +59,12 @@ pub(super) fn hides_code(node: Node, source: &str) -> bool {
             let before = source[..node.start_byte()].trim_end_matches("\\\n");
             before.ends_with("\\ ") || before.ends_with(|char| !" \t\n;&|()".contains(char))
         }
-        "heredoc_start" => text.contains([';', '&', '|', '<', '>']),
-        "heredoc_end" => text.contains('`') || text.contains("$("),
+        "heredoc_start" => {
+            let quoted = ['\'', '"'].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+            let marker = quoted.or(text.strip_prefix('\\')).unwrap_or(text);
+            marker.contains([';', '&', '|', '<', '>', '\'', '"', '\\'])
+        }
+        "heredoc_end" => text.contains('`') || text.contains("$(") || !fills_its_line(node, source),
         "simple_expansion" => text.trim_start().contains(char::is_whitespace),
         "variable_assignment"
             if !text.starts_with(|char: char| char.is_ascii_alphabetic() || char == '_') =>
@@ -72,6 +76,14 @@ pub(super) fn hides_code(node: Node, source: &str) -> bool {
         }
         _ => false,
     }
+}
+
+/// The grammar ends a here-document at any line that begins with its marker, even after blanks.
+fn fills_its_line(end: Node, source: &str) -> bool {
+    let is_dashed = |all: Node| all.children(&mut all.walk()).any(|child| child.kind() == "<<-");
+    let before = &source[..end.start_byte()];
+    let before = if end.parent().is_some_and(is_dashed) { before.trim_end_matches('\t') } else { before };
+    before.ends_with('\n') && source[end.end_byte()..].chars().next().is_none_or(|next| "\n)`".contains(next))
 }
 
 /// The index of the `close` that matches the `open` with which `text` begins.
