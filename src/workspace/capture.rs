@@ -167,7 +167,7 @@ impl Workspace {
             Some((path.to_string_lossy().into_owned(), Ending::of_file(&self.root().join(path))?))
         };
         let endings = paths.iter().filter_map(ending).collect::<BTreeMap<_, _>>();
-        let patch_file = pool.path(format!("patches/{id}.patch"));
+        let patch_file = pool.patch_of(&id);
         let diff = ["diff-tree", "-p", "--binary", "--find-renames", lease.base.tree.as_str(), tree.as_str()];
         git.call(&diff).stdout(File::create(&patch_file).at(&patch_file)?).run()?;
         git.call(&["update-ref", &format!("refs/rlm/{id}"), result.id.as_str()]).run()?;

@@ -118,6 +118,19 @@ impl Pool {
         Ok(Change { applied: true, ..change })
     }
 
+    /// Moves an unapplied change here from another checkout of the same repository.
+    pub(super) fn take_over(&self, from: &Self, change: &Change) -> Result<()> {
+        let id = change.id.as_str();
+        records::copy(&change.patch_file, &self.patch_of(&change.id))?;
+        let record = from.record_of(id, false);
+        fs::rename(&record, self.record_of(id, false)).at(&record)?;
+        records::remove(&change.patch_file)
+    }
+
+    pub(super) fn patch_of(&self, id: &ChangeId) -> PathBuf {
+        self.path(format!("patches/{id}.patch"))
+    }
+
     pub(super) fn recorded(&self) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for (dir, applied) in [("changes", false), ("applied", true)] {
@@ -138,7 +151,7 @@ impl Pool {
     fn load(&self, id: &str, applied: bool) -> Result<Option<Change>> {
         let record = records::read::<(Shown, Stored)>(&self.record_of(id, applied))?;
         Ok(record.map(|(Shown { id, files, run, child, description, created, notes }, stored)| {
-            let patch_file = self.path(format!("patches/{id}.patch"));
+            let patch_file = self.patch_of(&id);
             Change { id, files, patch_file, applied, run, child, description, created, notes, stored }
         }))
     }

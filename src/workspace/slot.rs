@@ -161,6 +161,7 @@ impl Slot {
 
     /// Returns the slot, whose work is safe elsewhere, to the pool, or removes it if that is full.
     pub fn release(&self, tree: Oid, seen: Option<Oid>, had_shell: bool) -> Result<()> {
+        self.pool.inherit(self)?;
         records::remove(&self.lease_file())?;
         if !self.dir.join("spoiled").exists() {
             let _counting = self.pool.lock("idle")?;
@@ -182,6 +183,7 @@ impl Slot {
 
     /// Removes the slot. With `retire`, the jj commits that it stands on go too.
     pub fn destroy(&self, retire: bool) -> Result<()> {
+        self.pool.inherit(self)?.map(|inner| inner.cleanup(Duration::ZERO, true)).transpose()?;
         records::remove(&self.idle_file())?;
         records::remove(&self.lease_file())?;
         // The files go first, as a full disk has no room for jj's record of this.

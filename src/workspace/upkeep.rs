@@ -72,6 +72,23 @@ impl Pool {
         Workspace::new(slot, Some(lock), &lease).finish()
     }
 
+    /// Takes over the unapplied changes of a Pi that ran in `slot`, as a task's worker does. Nobody
+    /// would look for them there. Returns that Pi's pool.
+    pub(super) fn inherit(&self, slot: &Slot) -> Result<Option<Self>> {
+        let Ok(root) = dunce::canonicalize(&slot.root) else { return Ok(None) };
+        let inner = Self::new(self.0.home.clone(), self.repo().sibling(root), self.0.options.clone());
+        if !inner.path("repo.json").exists() {
+            return Ok(None);
+        }
+        if let Err(error) = inner.recover() {
+            tracing::warn!(%error, slot = slot.name, "a workspace beneath it is not captured");
+        }
+        for change in inner.recorded()?.into_iter().filter(|change| !change.applied) {
+            self.take_over(&inner, &change)?;
+        }
+        Ok(Some(inner))
+    }
+
     /// Lists, and with `force` removes, idle workspaces and applied changes older than `age`.
     pub fn cleanup(&self, age: Duration, force: bool) -> Result<Vec<Leftover>> {
         let mut found = Vec::new();

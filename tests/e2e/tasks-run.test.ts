@@ -236,6 +236,25 @@ test("a worker's children work on its files, and count in its cost", async (t) =
   assertDollars(cost.usd, w.model.bill);
 });
 
+for (const repo of ["git", "jj"] as const) {
+  test(`${repo}: a change that a worker left unapplied waits in the user's checkout`, async (t) => {
+    const script = story({
+      Delegate: [call("write", { path: "a", content: "worker" }), call("rlm_query", { prompt: "Suggest" })],
+      Suggest: [call("write", { path: "b", content: "child" })],
+    });
+    const w = await world(t, script, { repo });
+    await plan(w, [{ body: "Delegate", check: "true" }]);
+    assert.equal((await task(w, "run")).code, 0);
+    w.sh(`'${YPI}' cleanup --force --age 0`);
+    const [change, ...more] = JSON.parse(w.sh(`'${YPI}' jobs list --json`));
+    assert.deepEqual([change.files, more], [["b"], []]);
+    assert.match(w.sh(`'${YPI}' jobs diff ${change.id}`), /^\+child$/m);
+    w.sh(`'${YPI}' jobs apply ${change.id}`);
+    assert.equal(w.read("b"), "child");
+    assert.equal(w.sh(repo === "git" ? "git worktree list | wc -l" : "jj workspace list | wc -l").trim(), "1");
+  });
+}
+
 test("a live claim holds; an interrupted one keeps its work", async (t) => {
   const w = await world(t, story({ Begin: [call("write", { path: "a", content: "a" }), { fault: "hang" }] }), {
     repo: "git",
