@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::shown;
+use super::error::{At, shown};
 use super::git::{ABSENT, Delta, Oid, SUBMODULE};
 use super::program::{Call, together};
 use super::slot::Slot;
-use super::{Error, Pool, Result, records, sibling};
+use super::{Error, Pool, Result, os, records, sibling};
 
 const BASE: &str = "rlm: the files that a child started from";
 /// Marks a starting point whose description a child has replaced, as `jj squash -m` does.
@@ -83,6 +83,21 @@ impl Jj<'_> {
         self.call(dir, args).arg("--ignore-working-copy").arg("--ignore-immutable")
     }
 
+    /// Where to change the repository from. In a colocated checkout jj would also reset git's index,
+    /// to the last commit that it knows of. From a link to `.jj`, it does not see the git checkout.
+    fn aside(&self) -> Result<PathBuf> {
+        let repo = self.0.repo();
+        if !repo.has_git() {
+            return Ok(repo.root().to_owned());
+        }
+        let (own, link) = (repo.root().join(".jj"), self.0.path("aside/.jj"));
+        if !link.is_symlink() {
+            records::create_parent(&link)?;
+            os::symlink(&own, &link, &own).at(&link)?;
+        }
+        Ok(self.0.path("aside"))
+    }
+
     /// A command that first records all of the slot's files, except the `provided` ones.
     fn seeing(&self, slot: &Slot, provided: &[PathBuf], args: &[&str]) -> Call {
         let except = provided.iter().take(PATHS_PER_CALL).map(|path| format!(" ~ {}", fileset(path)));
@@ -113,14 +128,14 @@ impl Jj<'_> {
         let args = ["workspace", "add", "--name", &slot.name, "--sparse-patterns=full", "-r", "root()"];
         // Without the flag jj would record the user's files. With it, jj makes the empty workspace
         // that is wanted here and then reports that it cannot fill it.
-        let added = self.blind(self.0.repo().root(), &args).arg(&slot.root).run();
+        let added = self.blind(&self.aside()?, &args).arg(&slot.root).run();
         if slot.root.join(".jj/working_copy/checkout").exists() { Ok(()) } else { added.map(drop) }
     }
 
     pub fn forget_workspace(&self, slot: &Slot, retire: bool) -> Result<()> {
         let _only_writer = self.0.turn()?;
         let commit = self.commit_of(&format!("{}@", quoted(&slot.name)))?;
-        self.blind(self.0.repo().root(), &["workspace", "forget", &slot.name]).run()?;
+        self.blind(&self.aside()?, &["workspace", "forget", &slot.name]).run()?;
         if retire { self.abandon(&commit) } else { Ok(()) }
     }
 
@@ -248,7 +263,7 @@ impl Jj<'_> {
         let revset = format!("((({bases} | {checked}):: & ::{commit}) | ({} & empty()))", marked(IDLE));
         let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
         let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
-        self.blind(self.0.repo().root(), &["abandon", &unused]).run().map(drop)
+        self.blind(&self.aside()?, &["abandon", &unused]).run().map(drop)
     }
 
     /// Puts the slot on a new change with the files of `top`, over a new copy of `base`.

@@ -324,3 +324,16 @@ test("jj: agents' jj commands take turns, and one that waits for its input holds
   const answers = (await w.pi("Start")).results.map(({ structured }) => structured.answer.trim());
   assert.deepEqual(answers, [...Array(4).fill("alone\n2"), "piped"]);
 });
+
+test("colocated: a commit and a staged file that jj has not seen yet stay as git has them", async (t) => {
+  const script = story({ Start: query("Write", { apply: true }), Write: [write("made.txt", "x"), "done"] });
+  const w = await world(t, script, { repo: "colocated", files });
+  w.sh("echo b > a.txt && git commit -qam second && echo s > staged.txt && git add staged.txt");
+  const state = () => w.sh("git log --format=%s && git status -s");
+  const before = state();
+  await w.pi("Start");
+  assert.equal(state(), `${before}?? made.txt\n`);
+  w.sh(`'${YPI}' cleanup --force --age 0`);
+  assert.equal(state(), `${before}?? made.txt\n`);
+  assert.equal(w.sh("jj log -Gr '~::@' -T description"), "");
+});
