@@ -87,6 +87,8 @@ pub struct Supervisor {
     pool: Option<Pool>,
     workspace_slots: Arc<Semaphore>,
     commands: commands::Door,
+    /// A fair queue for calls of `rlm_task`.
+    task_calls: tokio::sync::Mutex<()>,
     reducer: Reducer,
     upkeep: Mutex<Option<tokio::task::JoinHandle<()>>>,
 }

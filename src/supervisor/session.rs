@@ -146,6 +146,7 @@ impl Supervisor {
             pool: repo.map(|repo| Pool::new(home.clone(), repo, options)),
             workspace_slots: Arc::new(Semaphore::new(settings.max_workspaces)),
             commands: Default::default(),
+            task_calls: Default::default(),
             reducer,
             upkeep: Mutex::new(None),
             settings: RwLock::new(Arc::new(settings)),

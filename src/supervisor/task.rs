@@ -57,6 +57,8 @@ impl Call {
             fields.retain(|_, value| *value != json!([]));
         }
         let request: Request = arguments(args)?;
+        // A model that adds several tasks in one turn counts on their ids following its order.
+        let _in_order = self.supervisor.task_calls.lock().await;
         let is_worker = self.supervisor.launch.checkout.is_some();
         if is_worker && request.action == Action::Update && !request.edit.only_responds() {
             return Err(Fault::new("A worker may update only a task's response")

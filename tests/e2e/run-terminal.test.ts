@@ -48,6 +48,7 @@ test("ypi task run shows each worker, and ends with a table", { skip: NO_TMUX },
   w.write({ "../go": "" });
   const screen = await terminal.shows("1 landed, 1 failed, 1 not started. Cost: $", "exit 1");
   assert.match(screen, /^ID +RESULT/);
+  assert.match(screen, /^t1 +landed .* touch a; until.*…$/m);
 });
 
 test("a Pi whose runner is killed stops by itself", async (t) => {

@@ -150,3 +150,15 @@ test("rlm_task is declared only where there are tasks, and a check passes the ga
   assert.equal((await json(w, "show", "t2")).check, "touch ran");
   assert.ok(!existsSync(join(w.project, "ran")));
 });
+
+test("tasks that one turn adds are numbered in its order, so each may wait for the one before", async (t) => {
+  const add = (n) => [
+    "rlm_task",
+    { action: "add", body: `Step ${n}`, blocked_by: [`t${n}`], ...(n % 2 && { check: "true" }) },
+  ];
+  const steps = [1, 2, 3, 4, 5, 6];
+  const w = await world(t, story({ Plan: [{ calls: steps.map(add) }] }), { repo: "git" });
+  await task(w, "add", "First");
+  const { answer } = await w.pi("Plan");
+  assert.equal(answer, steps.map((n) => `t${n + 1} [todo after t${n}] Step ${n}`).join("\n"));
+});

@@ -20,14 +20,17 @@ fn ids(ids: &[&TaskId]) -> String {
     if ids.len() > SHOWN { format!("{first} +{}", ids.len() - SHOWN) } else { first }
 }
 
-/// Aligned lines, the header first.
+/// Aligned lines, the header first. On a terminal they are cut to its width.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let columns = console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
+        let whole = cells.collect::<String>();
+        let whole = whole.trim_end();
+        format!("{}\n", columns.map_or(whole.into(), |most| console::truncate_str(whole, most, "…")))
     };
     if rows.len() > 1 { rows.iter().map(line).collect() } else { Vec::new() }
 }
