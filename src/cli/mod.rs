@@ -92,6 +92,19 @@ fn arguments() -> Vec<OsString> {
     named_command().map(OsString::from).into_iter().chain(std::env::args_os().skip(1)).collect()
 }
 
+/// A prompt may start with a dash, so the parser takes a mistyped option for one.
+fn refuse_unknown_option(prompt: Option<&str>) -> Result<(), Fault> {
+    let is_option =
+        |name: &&str| name.len() > 1 && name.starts_with('-') && !name.contains(char::is_whitespace);
+    match prompt.and_then(|prompt| prompt.split('=').next()).filter(is_option) {
+        Some(name) if !std::env::args_os().any(|word| word == "--") => {
+            Err(Fault::new(format!("There is no option {name}"))
+                .with_fix("See --help, or put -- before the prompt."))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A subcommand as the program `rlm_<name>`.
 fn standing_alone(command: &clap::Command) -> clap::Command {
     command.clone().bin_name(format!("rlm_{}", command.get_name()))

@@ -5,8 +5,7 @@ use std::process::{Command, ExitCode};
 
 use super::os;
 use crate::fault::Fault;
-use crate::launcher::Pi;
-use crate::supervisor::Launch;
+use crate::launcher::{Launch, Pi};
 
 /// Pi knows these only as its first argument, and they start no agent.
 const PI_COMMANDS: [&str; 8] = ["install", "remove", "uninstall", "update", "list", "config", "auth", "mcp"];

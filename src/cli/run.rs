@@ -184,6 +184,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
 
 fn bounded(args: &Args) -> Result<Envelope, Stop> {
     let (home, cwd, interrupt) = (Home::new(&agent_dir()), std::env::current_dir()?, interrupts()?);
+    super::refuse_unknown_option(args.prompt.as_deref())?;
     if args.live && !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
         return Err(Fault::new("--live needs a terminal for input and output").into());
     }

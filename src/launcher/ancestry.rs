@@ -67,12 +67,11 @@ pub fn refuse_beneath_agent() -> Result<(), Fault> {
     }
 }
 
-/// The user's own top agent may start another Pi, and so may a shell whose Pi has ended.
-pub fn refuse_in_bounded_agent() -> Result<(), Fault> {
+/// Refuses a child or a bounded run. The user's own top agent passes, and so does a shell whose Pi has ended.
+pub fn refuse_in_bounded_agent(reason: &str, fix: &str) -> Result<(), Fault> {
     match Endpoint::from_env().map(|agent| agent.ask(&Request::Locate)) {
         Some(Ok(Response::Located(agent))) if agent.bounded => {
-            Err(Fault::new("Refused: a new Pi would be outside this agent's limits")
-                .with_fix("Use rlm_query."))
+            Err(Fault::new(format!("Refused: {reason}")).with_fix(fix))
         }
         Some(Err(refused @ Error::Refused(_))) => Err(refused.into()),
         _ => Ok(()),

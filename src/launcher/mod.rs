@@ -10,15 +10,37 @@ mod served;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use self::ancestry::{ancestors, refuse_beneath_agent};
+use serde::{Deserialize, Serialize};
+
+pub use self::ancestry::{ancestors, refuse_beneath_agent, refuse_in_bounded_agent};
 pub use self::served::Served;
 use crate::fault::Fault;
 use crate::home::expand_tilde;
-use crate::supervisor::Launch;
+use crate::ids::RunId;
 
 /// The file by which this package's directory is known.
 const EXTENSION: &str = "extensions/recursive.ts";
 pub const PI_PACKAGE: &str = "@earendil-works/pi-coding-agent";
+
+/// How the `ypi` program started this Pi. It travels in the variable `YPI_LAUNCH`, as JSON.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    /// Use the launcher's defaults: shell commands, and reduced output for the top agent.
+    pub launcher: bool,
+    /// A bounded run with this id: the top agent is metered too.
+    pub run: Option<RunId>,
+    /// The name under which other processes share this one's limits.
+    pub pot: Option<String>,
+    /// The top agent works in a workspace of this checkout, so its shell is confined like a child's.
+    pub checkout: Option<PathBuf>,
+    /// No model drives the top agent; it only serves one shell command.
+    pub serve: bool,
+}
+
+impl Launch {
+    pub const VARIABLE: &str = "YPI_LAUNCH";
+}
 
 #[derive(Debug, Clone)]
 pub struct Pi {
@@ -62,7 +84,7 @@ pub fn node(package: &Path) -> Option<PathBuf> {
 impl Pi {
     /// The Pi for a command to start. None is given to an agent whose limits it would escape.
     pub fn locate() -> Result<Self, Fault> {
-        ancestry::refuse_in_bounded_agent()?;
+        refuse_in_bounded_agent("a new Pi would be outside this agent's limits", "Use rlm_query.")?;
         Self::locate_for(package_dir()?)
     }
 

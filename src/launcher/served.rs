@@ -5,10 +5,9 @@ use std::process::{Child, Command, Stdio};
 
 use tokio::sync::oneshot;
 
-use super::Pi;
+use super::{Launch, Pi};
 use crate::fault::Fault;
 use crate::socket::{Endpoint, SERVING};
-use crate::supervisor::Launch;
 
 /// It ends by itself once the command's connection closes.
 pub struct Served {

@@ -4,7 +4,6 @@
 //! the names that it continues, so that two never write to one session.
 
 use std::cell::OnceCell;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -16,6 +15,7 @@ use super::{Conversation, Status, try_lock};
 use crate::fault::Fault;
 use crate::home::Home;
 use crate::store::{self, Store};
+use crate::workspace::Lock;
 
 /// Starts the name of a terminal. No branch's name can.
 const TERMINAL: &str = "\t";
@@ -45,7 +45,7 @@ pub struct Branches {
     cwd: String,
     /// What this run will be recorded as. Its name is empty if it has none.
     own: (String, Option<String>),
-    locks: Vec<File>,
+    locks: Vec<Lock>,
     /// Opened at its first use, which for most runs is while Pi works.
     store: OnceCell<Store>,
 }
@@ -167,7 +167,7 @@ impl Branches {
         }
     }
 
-    fn try_lock(&self, name: &str) -> std::io::Result<Option<File>> {
+    fn try_lock(&self, name: &str) -> std::io::Result<Option<Lock>> {
         try_lock(&self.home.dir("branches")?, &format!("{}\n{name}", self.cwd))
     }
 

@@ -18,7 +18,6 @@ mod stop;
 mod until;
 
 use std::ffi::OsString;
-use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,6 +40,7 @@ use crate::money::Usd;
 use crate::scratch::Scratch;
 use crate::settings::Chosen;
 use crate::store::Store;
+use crate::workspace::Lock;
 
 /// Set for a bounded run's Pi, and so in its agents' shells.
 const INSIDE: &str = "YPI_BOUNDED";
@@ -108,11 +108,6 @@ impl Drop for Runner {
 }
 
 /// A lock in `dir` that ends with its process. `None` if someone holds it.
-pub fn try_lock(dir: &Path, name: &str) -> io::Result<Option<File>> {
-    let file = File::create(dir.join(&blake3::hash(name.as_bytes()).to_hex()[..16]))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+pub fn try_lock(dir: &Path, name: &str) -> io::Result<Option<Lock>> {
+    Lock::attempt(&dir.join(&blake3::hash(name.as_bytes()).to_hex()[..16])).map_err(io::Error::other)
 }

@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use super::{INSIDE, Place, Reason, Runner, Stop, os};
 use crate::home::Home;
 use crate::ids::{RunId, random_hex};
+use crate::launcher::Launch;
 use crate::record::Totals;
 use crate::settings::{Settings, Sources};
 use crate::store::{Pot, Store};
-use crate::supervisor::Launch;
 
 const FAREWELL: &str = "farewell";
 
@@ -154,9 +154,7 @@ impl<'a> Pass<'a> {
             os::set_apart(&mut command);
         }
         let events = BufReader::new(File::open(dir.join("events"))?);
-        let unstarted = |error| {
-            Stop::new(Reason::Setup, format!("Cannot start {}: {error}", runner.pi.program.display()))
-        };
+        let unstarted = |error| Stop::from(runner.pi.unstartable(&error));
         let child = place.start(command.args(["--", &placeholder])).map_err(unstarted)?;
         Ok((Self { runner, run, dir, events, line: Vec::new() }, child))
     }

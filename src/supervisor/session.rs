@@ -13,7 +13,7 @@ use super::{Node, Supervisor, blocking};
 use crate::fault::Fault;
 use crate::home::{self, Home};
 use crate::host::Host;
-use crate::ids::RunId;
+use crate::launcher::Launch;
 use crate::ledger::{Ledger, Limit, PerLimit};
 use crate::model::Billing;
 use crate::money::Usd;
@@ -48,26 +48,6 @@ pub struct Session {
     pub package: PathBuf,
     pub binary: PathBuf,
     pub settings: Sources,
-}
-
-/// How the `ypi` program started this Pi. It travels in the variable `YPI_LAUNCH`, as JSON.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Launch {
-    /// Use the launcher's defaults: shell commands, and reduced output for the top agent.
-    pub launcher: bool,
-    /// A bounded run with this id: the top agent is metered too.
-    pub run: Option<RunId>,
-    /// The name under which other processes share this one's limits.
-    pub pot: Option<String>,
-    /// The top agent works in a workspace of this checkout, so its shell is confined like a child's.
-    pub checkout: Option<PathBuf>,
-    /// No model drives the top agent; it only serves one shell command.
-    pub serve: bool,
-}
-
-impl Launch {
-    pub const VARIABLE: &str = "YPI_LAUNCH";
 }
 
 /// What the adapter has to set up for the top agent.

@@ -4,7 +4,6 @@
 //! [`Work`] beside the task says enough for any other process to settle what that one left.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,7 @@ use super::task::now;
 use super::{Error, Outcome, Receipt, Result, Status, Task, TaskLedger};
 use crate::ids::{TaskId, random_hex};
 use crate::run::try_lock;
+use crate::workspace::{Lock, Oid};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Work {
@@ -24,6 +24,8 @@ pub(super) struct Work {
     pub manual: bool,
     /// Marks the processes of this attempt.
     pub mark: String,
+    /// The workspace's files as they were when its last landing began.
+    pub frozen: Option<Oid>,
     /// The receipt so far. Its `commit` is set just before the target moves.
     pub receipt: Receipt,
 }
@@ -31,14 +33,14 @@ pub(super) struct Work {
 impl Work {
     pub fn new(checkout: PathBuf, target: &str, manual: bool) -> Self {
         let receipt = Receipt { target: target.into(), started: now(), ..Receipt::default() };
-        Self { checkout, manual, mark: random_hex(8), receipt }
+        Self { checkout, manual, mark: random_hex(8), frozen: None, receipt }
     }
 }
 
 pub(super) struct Claim {
     pub task: Task,
     pub work: Work,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Rows<'_> {
@@ -56,7 +58,7 @@ impl Rows<'_> {
 impl TaskLedger {
     /// Only for use inside a write, so that a process which merely tests the lock is never taken
     /// for a worker.
-    pub(super) fn lock(&self, id: &TaskId) -> Result<File> {
+    pub(super) fn lock(&self, id: &TaskId) -> Result<Lock> {
         try_lock(&self.dir("locks")?, id.as_str())?.ok_or_else(|| Error::Claimed(id.clone()))
     }
 

@@ -226,11 +226,17 @@ impl Desk {
         if let Some(workspace) = &workspace {
             self.overlay(&claim, workspace)?.lift()?;
         }
-        let receipt = &mut claim.work.receipt;
+        let (owner, receipt) = (self.owner(&claim.task), &mut claim.work.receipt);
         (receipt.outcome, receipt.error) = (outcome, error);
         receipt.awaits_landing &= outcome == Outcome::Returned;
         if outcome == Outcome::Landed {
-            workspace.map(|workspace| workspace.abandon()).transpose()?;
+            // Under the task's own name, the next step would take these edits for landed ones.
+            let late = Owner { child: format!("{}-late", claim.task.id).into(), ..owner };
+            let change = match (workspace, &claim.work.frozen) {
+                (Some(workspace), Some(landed)) => workspace.finish_after(landed, late)?,
+                (workspace, _) => workspace.map(|workspace| workspace.abandon()).transpose().map(|_| None)?,
+            };
+            receipt.change = change.map(|change| change.id);
             self.kept(pool, &claim.task)?.iter().try_for_each(|it| pool.mark_landed(&it.id).map(drop))?;
         } else {
             let change = workspace.map(|workspace| workspace.finish()).transpose()?.flatten();

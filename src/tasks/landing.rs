@@ -51,6 +51,7 @@ impl Desk {
         let (commands, edits) = (checks.of(&claim.task)?, workspace.edits()?);
         checks.admit(&claim.task, &edits)?;
         claim.work.receipt.files.clone_from(&edits.files);
+        claim.work.frozen = Some(edits.commit().clone());
         doing("waiting to land");
         let _only_one = pool.lock_landings()?;
         let mut merges = 1;

@@ -36,6 +36,8 @@ pub enum Error {
     Unrecordable { files: Vec<String> },
     #[error("Cannot capture the edits in {}", root.display())]
     Capture { root: PathBuf, source: Box<Error> },
+    #[error("A workspace stays until the work in {} has ended", .0.display())]
+    Occupied(PathBuf),
     #[error("The workspace was already given back")]
     Finished,
     #[error("A workspace is already held for {0}")]

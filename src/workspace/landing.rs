@@ -25,8 +25,9 @@ pub struct Edits {
 }
 
 impl Edits {
-    pub fn base(&self) -> &Oid {
-        &self.base.id
+    /// The commit that holds the files as they were then.
+    pub fn commit(&self) -> &Oid {
+        &self.result.id
     }
 }
 
@@ -39,13 +40,9 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The same as [`Candidate::onto`] if the target already has every edit.
+    /// The target's tip, if that already has every edit.
     pub fn commit(&self) -> &Oid {
         &self.merged.id
-    }
-
-    pub fn onto(&self) -> &Oid {
-        &self.tip.id
     }
 
     /// Holds the commit's files. What a check writes there is thrown away.
@@ -96,11 +93,6 @@ impl Pool {
             }
         }
         Ok(None)
-    }
-
-    pub fn edits_of(&self, id: &ChangeId) -> Result<Edits> {
-        let Change { files, stored, .. } = self.unapplied(id)?;
-        Ok(Edits { files, base: stored.base, result: stored.result })
     }
 
     /// Records that a change has landed, so that it is no longer offered.
@@ -163,6 +155,19 @@ impl Workspace {
         let files = shown(git.deltas(&lease.base.tree, &tree)?.iter().map(|delta| &delta.path));
         let result = git.commit(&tree, Some(&lease.base.id), &lease.owner.message(), lease.since)?;
         Ok(Edits { files, base: lease.base, result })
+    }
+
+    /// Gives the workspace back once the [`Edits`] in `landed` have landed. What was saved there since
+    /// becomes a change of `owner`.
+    pub fn finish_after(&self, landed: &Oid, owner: Owner) -> Result<Option<Change>> {
+        let lease = self.lease()?;
+        match self.slot.pool.git()?.resolve(landed.as_str())? {
+            Some(base) if base.tree != self.scan(&lease)? => {
+                let lease = Lease { base, owner, resumes: None, mirror: None, ..lease };
+                records::write(&self.slot.lease_file(), &lease).and_then(|()| self.finish())
+            }
+            _ => self.abandon().map(|()| None),
+        }
     }
 
     /// Moves the work onto `newer` and returns the files that now hold conflict markers. Edits with

@@ -46,6 +46,7 @@ pub use git::Oid;
 pub use landing::{Candidate, Edits, Landings};
 pub use lent::{Owner, Workspace};
 pub use pool::{Pool, PoolOptions};
+pub use records::Lock;
 pub use repo::{Kind, Repo};
 pub use snapshot::Snapshot;
 pub use turns::{TURN, run_jj};

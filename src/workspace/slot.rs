@@ -183,7 +183,7 @@ impl Slot {
 
     /// Removes the slot. With `retire`, the jj commits that it stands on go too.
     pub fn destroy(&self, retire: bool) -> Result<()> {
-        self.pool.inherit(self)?.map(|inner| inner.cleanup(Duration::ZERO, true)).transpose()?;
+        self.pool.inherit(self)?.map(|inner| inner.dissolve()).transpose()?;
         records::remove(&self.idle_file())?;
         records::remove(&self.lease_file())?;
         // The files go first, as a full disk has no room for jj's record of this.

@@ -10,7 +10,7 @@ use super::lent::{Lease, Term};
 use super::pool::DIRECTORY;
 use super::records::{self, Lock};
 use super::slot::Slot;
-use super::{Change, Kind, Pool, PoolOptions, Repo, Result, Workspace};
+use super::{Change, Error, Kind, Pool, PoolOptions, Repo, Result, Workspace};
 use crate::home::Home;
 
 /// How long idle workspaces and the patches of applied changes stay without `rlm_cleanup`.
@@ -73,20 +73,27 @@ impl Pool {
     }
 
     /// Takes over the unapplied changes of a Pi that ran in `slot`, as a task's worker does. Nobody
-    /// would look for them there. Returns that Pi's pool.
+    /// would look for them there. Returns that Pi's pool, and fails while that still needs `slot`.
     pub(super) fn inherit(&self, slot: &Slot) -> Result<Option<Self>> {
         let Ok(root) = dunce::canonicalize(&slot.root) else { return Ok(None) };
         let inner = Self::new(self.0.home.clone(), self.repo().sibling(root), self.0.options.clone());
         if !inner.path("repo.json").exists() {
             return Ok(None);
         }
-        if let Err(error) = inner.recover() {
-            tracing::warn!(%error, slot = slot.name, "a workspace beneath it is not captured");
-        }
+        let recovered = inner.recover();
         for change in inner.recorded()?.into_iter().filter(|change| !change.applied) {
             self.take_over(&inner, &change)?;
         }
+        if let Some((lent, _)) = inner.slots()?.into_iter().find(|(slot, _)| slot.lease_file().exists()) {
+            return recovered.and(Err(Error::Occupied(lent.root)));
+        }
         Ok(Some(inner))
+    }
+
+    /// Removes a pool whose checkout is about to go, but for the copies that its changes point to.
+    pub(super) fn dissolve(&self) -> Result<()> {
+        self.cleanup(Duration::ZERO, true)?;
+        records::remove(&self.path(if self.path("kept").exists() { "repo.json" } else { "" }))
     }
 
     /// Lists, and with `force` removes, idle workspaces and applied changes older than `age`.

@@ -95,7 +95,18 @@ test("an import gives the same ledger, or names its bad line and changes nothing
   assert.deepEqual(await json(other, "import", "../new", "--replace"), { imported: 1 });
 });
 
-for (const repo of ["git", "jj"] as const) {
+for (const repo of ["git", "jj", "colocated"] as const) {
+  test(`${repo}: what is saved while finish runs is kept as a change`, async (t) => {
+    const w = await world(t, unused, { repo, files: { a: "old\n" } });
+    await plan(w, [{ body: "First" }]);
+    const { workspace } = await json(w, "start", "t1");
+    w.write({ [`${workspace}/a`]: "landed\n" });
+    const { stderr } = await task(w, "finish", "t1", "--check", `echo late > '${workspace}/a'`);
+    assert.equal(w.read("a"), "landed\n");
+    w.sh(`'${YPI}' jobs apply ${stderr.match(/ypi jobs diff (\w+)/)[1]}`);
+    assert.equal(w.read("a"), "late\n");
+  });
+
   test(`${repo}: start, preflight and finish land work done by hand`, async (t) => {
     const w = await world(t, unused, { repo, files: { a: "old\n", mine: "old\n" } });
     await plan(w, [{ body: "First", check: "grep -q one a", paths: ["a"] }, { body: "Second" }]);
@@ -161,4 +172,16 @@ test("tasks that one turn adds are numbered in its order, so each may wait for t
   await task(w, "add", "First");
   const { answer } = await w.pi("Plan");
   assert.equal(answer, steps.map((n) => `t${n + 1} [todo after t${n}] Step ${n}`).join("\n"));
+});
+
+test("a worker's shell reads the ledger but cannot change it, and a mistyped option is no task", async (t) => {
+  const command = "ypi task list; ypi task add x --check 'git push'; ypi task update t1 --status done";
+  const w = await world(t, story({ Try: [call("bash", { command })] }), { repo: "colocated" });
+  await plan(w, [{ body: "Try", check: "true" }]);
+  const { answer } = (await json(w, "run")).results[0].envelope;
+  assert.match(answer, /^t1 +in_progress +Try$/m);
+  assert.equal(answer.match(/^Refused: this agent may only read tasks/gm).length, 2);
+  assert.ok(w.model.requests[0].tools.includes("rlm_task"));
+  assert.match((await task(w, "add", "--chek")).stderr, /no option --chek/);
+  assert.deepEqual(await statuses(w), ["done"]);
 });

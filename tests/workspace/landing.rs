@@ -53,7 +53,7 @@ fn held_work_lands_as_one_commit(project: Project) {
     assert!(pool.contains("main", candidate.commit()).unwrap());
     drop(candidate);
     let again = merge(&project, &workspace).unwrap();
-    assert_eq!(again.commit(), again.onto());
+    assert_eq!(again.commit(), pool.snapshot_of_target("main").unwrap().commit());
     drop(again);
     workspace.abandon().unwrap();
 
@@ -65,9 +65,9 @@ fn held_work_lands_as_one_commit(project: Project) {
 }
 
 fn a_target_that_moved_is_left_alone(project: Project) {
-    let change = task(&project, "t1", "echo > one").finish().unwrap().unwrap();
-    let merge =
-        || project.pool.merge(&project.pool.edits_of(&change.id).unwrap(), "main", "One", owner()).unwrap();
+    let workspace = task(&project, "t1", "echo > one");
+    let (edits, change) = (workspace.edits().unwrap(), workspace.finish().unwrap().unwrap());
+    let merge = || project.pool.merge(&edits, "main", "One", owner()).unwrap();
     let stale = merge();
     project.sh("echo > two");
     project.commit();
@@ -102,9 +102,8 @@ fn a_conflict_is_repaired_in_the_workspace(project: Project) {
     assert_eq!(workspace.catch_up(&project.pool.snapshot_of_target("main").unwrap()).unwrap(), ["a.txt"]);
     assert!(is_refused());
     project.sh_in(&workspace, "test -e two; grep -v '^[<=>|]' a.txt > t; mv t a.txt");
-    let change = workspace.finish().unwrap().unwrap();
+    let (edits, change) = (workspace.edits().unwrap(), workspace.finish().unwrap().unwrap());
     assert_eq!(change.files, ["a.txt", "one"]);
-    let edits = project.pool.edits_of(&change.id).unwrap();
     project.pool.advance(&project.pool.merge(&edits, "main", "Both", owner()).unwrap()).unwrap();
     assert_eq!(project.sh("cat a.txt"), "user\ntask");
 }

@@ -64,17 +64,8 @@ impl Flags {
         self.notify.is_some() || self.background
     }
 
-    /// A prompt may start with a dash, so the parser takes a mistyped option for one.
-    pub fn refuse_unknown_option(&self) -> Result<(), Fault> {
-        let name = |prompt: &str| prompt.split('=').next().unwrap_or_default().to_owned();
-        let is_option = |name: &String| name.starts_with('-') && !name.contains(char::is_whitespace);
-        match self.prompt.as_deref().map(name).filter(is_option) {
-            Some(name) if !std::env::args_os().any(|word| word == "--") => {
-                Err(Fault::new(format!("There is no option {name}"))
-                    .with_fix("See --help, or put -- before the prompt."))
-            }
-            _ => Ok(()),
-        }
+    pub fn prompt(&self) -> Option<&str> {
+        self.prompt.as_deref()
     }
 
     /// The tool's arguments: these, and those of `own` that are given.

@@ -57,7 +57,7 @@ pub fn line(text: impl ToString) -> Box<dyn Read> {
 }
 
 pub fn run(command: &impl Delegation) -> Result<ExitCode, Fault> {
-    command.flags().refuse_unknown_option()?;
+    super::refuse_unknown_option(command.flags().prompt())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match (command.flags().detaches(), Job::from_env()) {

@@ -16,6 +16,7 @@ use crate::cli::actions::Actions;
 use crate::fault::Fault;
 use crate::home::{Home, agent_dir};
 use crate::ids::TaskId;
+use crate::launcher::refuse_in_bounded_agent;
 use crate::run::{self, Limit, Options, Runner};
 use crate::tasks::{Checks, Desk, Edit, Error, Status, TaskLedger};
 use crate::text::plural;
@@ -163,6 +164,16 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
     let (home, form) = (Home::new(&agent_dir()), Form(args.json));
     let repo = Repo::discover(&std::env::current_dir()?).ok_or(Error::NoRepository)?;
     let action = args.action.unwrap_or(Action::List { status: Vec::new() });
+    let reads = matches!(
+        action,
+        Action::List { .. } | Action::Show { .. } | Action::Ready | Action::Export | Action::Preflight { .. }
+    );
+    if !reads {
+        refuse_in_bounded_agent("this agent may only read tasks from its shell", "Use the tool rlm_task.")?;
+    }
+    if let Action::Add { body, .. } = &action {
+        super::refuse_unknown_option(Some(body))?;
+    }
     let adds = matches!(action, Action::Add { .. } | Action::Import { .. });
     let ledger = if adds { TaskLedger::open(&home, &repo) } else { TaskLedger::view(&home, &repo) };
     let mut desk = Desk::new(ledger?, repo);
@@ -279,6 +290,11 @@ fn finish(
     configure(&mut desk, home, &interrupt);
     match desk.finish(id, checks, &Limit::new(&interrupt, timeout.and_then(|cap| cap.0))) {
         Ok(receipt) => {
+            if let Some(late) = &receipt.change {
+                note(format!(
+                    "Edits that were saved meanwhile did not land. They are kept: ypi jobs diff {late}"
+                ));
+            }
             let landed =
                 || format!("Landed {id} on {} as {}.\n", receipt.target, show::short(&receipt.commit));
             form.print(&receipt, landed).map(|()| ExitCode::SUCCESS)

@@ -20,10 +20,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Context;
-use super::{Launch, Node, Supervisor};
+use super::{Node, Supervisor};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
 use crate::ids::{ChildId, random_hex};
+use crate::launcher::Launch;
 use crate::settings::{DECLARED, Settings};
 use crate::socket::{self, Endpoint};
 
