@@ -286,3 +286,14 @@ fn a_here_document_ends_where_the_shell_ends_it() {
         assert_eq!(shell::check_read_only(line, false), Ok(()), "{line}");
     }
 }
+
+#[test]
+fn a_directory_may_share_its_name_with_a_branch() {
+    let (checkout, workspace) = (Path::new("/home/dev/app"), tempfile::tempdir().unwrap());
+    std::fs::create_dir_all(workspace.path().join("src/docs")).unwrap();
+    std::fs::write(workspace.path().join("src/lib.rs"), "").unwrap();
+    assert!(isolated("git checkout docs", checkout, workspace.path()).is_err());
+    for line in cases("git checkout lib.rs ¦ git checkout . ¦ git checkout docs/ ¦ git checkout -- docs") {
+        assert_eq!(isolated(line, checkout, workspace.path()), Ok(()), "{line}");
+    }
+}

@@ -123,7 +123,8 @@ export class Tools {
     if (this.exported || !this.isForeign("bash")) return;
     this.exported = true;
     const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "" });
-    Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET: env.YPI_SOCKET, YPI_TOKEN: env.YPI_TOKEN }, bin));
+    const { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK } = env;
+    Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK }, bin));
   }
 
   /** Pi would add a tool's usage to the starting call's, which a background child outlives. */

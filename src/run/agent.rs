@@ -68,6 +68,10 @@ impl<'a> Agent<'a> {
         watch: &'a dyn Fn(Progress),
     ) -> Self {
         let limit = runner.limit();
+        let conversation = match conversation {
+            Conversation::Continue(file) if runner.options.fresh => Conversation::Fork(file),
+            other => other,
+        };
         let (began, answer, spend) = (Instant::now(), String::new(), Spend::default());
         Self {
             runner,

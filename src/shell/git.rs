@@ -91,7 +91,10 @@ impl<'a> Git<'a> {
                     || args.has("-p --patch --ours --theirs")
                     || args.operands.len() != 1
                     || target.contains('*')
-                    || directory.join(target).exists();
+                    || directory.join(target).is_file()
+                    // git prefers a branch to a directory of the same name, and no branch is named so.
+                    || target.starts_with('.')
+                    || target.ends_with('/');
                 (creates || !(files || detaches || is_commit(target))).then_some(STAY)
             }
             "switch" => (creates || !detaches).then_some(STAY),

@@ -156,3 +156,14 @@ test("branches continue and fork, and a missing conversation is an error", async
   busy.process.kill("SIGTERM");
   await busy.ended;
 });
+
+test("a mistyped option is no prompt, and --fresh passes on a branch do not see each other", async (t) => {
+  const w = await world(t, ({ messages }) => `${messages.length} messages`);
+  assert.match(envelope(await bounded(w, ["--fersh"]), "failure", 1).error, /no option --fersh/);
+  await bounded(w, ["--branch", "b", "First."]);
+  await bounded(w, ["--branch", "b", "--fresh", "-i", "2", "Again."]);
+  assert.deepEqual(
+    w.model.requests.map(({ messages }) => messages.length),
+    [1, 3, 3],
+  );
+});
