@@ -66,7 +66,9 @@ function mayBeReworded(fact: string, text: string): boolean {
 
 function corpus(): void {
   const reducers = Object.entries(fs.existsSync(hypa) ? { ours, hypa: theirs } : { ours });
-  const rows = ["tuning", "tuning-2", "held-out"].flatMap((set) =>
+  const entries = fs.readdirSync(join(root, "tests/corpus"), { withFileTypes: true });
+  const sets = entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name);
+  const rows = sets.flatMap((set) =>
     reducers.map(([reducer, reduce]) => {
       const results = cases(set).map((one) => {
         const text = reduce(one).replaceAll(scratch, "/home/dev");
@@ -76,6 +78,7 @@ function corpus(): void {
         if (lost.length > 0) console.log(`${reducer} loses ${lost.length} in ${one.name}, such as: ${lost[0]}`);
         const before = fs.statSync(one.path).size;
         return {
+          exit: one.exit,
           before,
           after: Buffer.byteLength(text),
           facts: one.facts.length,
@@ -92,6 +95,7 @@ function corpus(): void {
         bytes: sum("before"),
         left: left(results),
         "left of those over 4 KB": left(results.filter((one) => one.before > 4096)),
+        "left of failing runs": left(results.filter((one) => one.exit !== 0)),
         "median left": `${median(results.map((one) => (100 * one.after) / one.before)).toFixed(0)}%`,
         facts: sum("facts"),
         "not verbatim": sum("changed"),

@@ -53,6 +53,10 @@ fn capture(name: &str) -> String {
         .unwrap()
 }
 
+fn published(name: &str) -> String {
+    capture(&format!("../published-tuning/{name}"))
+}
+
 fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
     (0..count).map(|index| line(index) + "\n").collect()
 }
@@ -122,6 +126,35 @@ fn the_title_of_passed_tests_goes_with_them_unless_it_warns() {
     let output = group("the cart") + &group("warning: slow disk") + &group("the till") + "\n  60 passing\n";
     let reduced = Agent::new().reads("./check", &output.repeat(2)).unwrap();
     assert!(!reduced.contains("the cart") && reduced.contains("warning: slow disk"), "{reduced}");
+}
+
+#[test]
+fn a_title_in_tap_stays_only_for_a_failure_and_other_comments_stay() {
+    let comments = "# cannot reach the cache\n# retrying\n";
+    let output = format!("{comments}{}", published("minimist-logic"));
+    for command in ["npm test", "./check"] {
+        let reduced = Agent::new().reads(command, &output).unwrap();
+        // Both begin with passed assertions, and only the first has a failed one.
+        assert!(reduced.contains("# already a number\n") && !reduced.contains("# boolean groups"));
+        assert!(reduced.starts_with(comments), "{reduced}");
+    }
+    let late = lines(99, |at| format!("ok {at} throws an error")) + "not ok 99 adds\n";
+    let reduced = Agent::new().reads("./check", &format!("# the cart\n{late}")).unwrap();
+    assert!(reduced.starts_with("# the cart\n[... 99]\nnot ok 99 adds\n"), "{reduced}");
+}
+
+#[test]
+fn failures_with_one_cause_share_their_source_but_not_their_message_or_place() {
+    let reduced = Agent::new().reads("pytest", &published("toolz-name")).unwrap();
+    assert_eq!(reduced.matches("return next(seq)").count(), 1);
+    assert_eq!(reduced.matches("object is not an iterator\n\ntoolz/itertoolz.py:369").count(), 6);
+}
+
+#[test]
+fn a_known_tool_keeps_hundreds_of_like_findings_from_an_output_that_overflows() {
+    let finding = |at| format!("E711 Comparison to `None`\n --> cart.py:{at}:5\n{}", "  |\n".repeat(9));
+    let reduced = Agent::new().reads_truncated("ruff check", &lines(300, finding));
+    assert_eq!(reduced.matches("`None`\n --> cart.py:").count(), 300);
 }
 
 #[test]

@@ -1,12 +1,16 @@
 //! The reducer on real output of real tools: see `corpus/README.md`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anstream::adapter::strip_str;
 use pi_recursive::home::Home;
 use pi_recursive::reduce::Reducer;
 use serde::Deserialize;
+
+/// The most that may be left of each set, a little above what is measured.
+const LIMITS: &[(&str, f64)] =
+    &[("tuning", 0.16), ("tuning-2", 0.20), ("held-out", 0.37), ("published-tuning", 0.19)];
 
 #[derive(Deserialize)]
 struct Case {
@@ -16,9 +20,13 @@ struct Case {
     facts: Vec<String>,
 }
 
+fn corpus() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus")
+}
+
 /// Fails if a fact is lost from any capture as `saved_as` spells it. Returns the share of bytes left.
 fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus").join(set);
+    let dir = corpus().join(set);
     let agent = tempfile::tempdir().unwrap();
     let reducer = Reducer::new(Home::new(agent.path()));
     let (mut before, mut after, mut lost) = (0, 0, Vec::new());
@@ -42,17 +50,14 @@ fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
 }
 
 #[test]
-fn the_tuning_sets_shrink_and_lose_no_fact() {
-    for (set, limit) in [("tuning", 0.16), ("tuning-2", 0.20)] {
-        let share = share_left(set, str::to_owned);
-        assert!(share < limit, "{set}: {share}");
+fn every_set_shrinks_and_loses_no_fact() {
+    let entries = fs::read_dir(corpus()).unwrap().map(Result::unwrap);
+    for entry in entries.filter(|entry| entry.path().is_dir()) {
+        let set = entry.file_name().into_string().unwrap();
+        let (_, limit) = LIMITS.iter().find(|(name, _)| *name == set).expect("each set has a limit");
+        let share = share_left(&set, str::to_owned);
+        assert!(share < *limit, "{set}: {share}");
     }
-}
-
-#[test]
-fn the_held_out_set_shrinks_and_loses_no_fact() {
-    let share = share_left("held-out", str::to_owned);
-    assert!(share < 0.37, "{share}");
 }
 
 #[test]

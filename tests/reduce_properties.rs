@@ -24,8 +24,11 @@ const COMMANDS: &[&str] = &[
 
 /// The lines of the corpus, which reach every rule, without their colour.
 static REAL_LINES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus/tuning")).unwrap();
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
+    let files =
+        ["tuning", "published-tuning"].into_iter().flat_map(|set| fs::read_dir(corpus.join(set)).unwrap());
     let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "txt"));
     paths.sort();
     let text: String = paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     anstream::adapter::strip_str(&text).to_string().lines().map(str::to_owned).collect()

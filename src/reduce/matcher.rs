@@ -16,13 +16,14 @@ pub enum Action {
     First,
     Once,
     Preview,
+    Title,
     Fold,
     Blank,
     Unknown,
 }
 
 /// In the order in which they are tried.
-fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 7] {
+fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 8] {
     [
         (&rules.keep, Action::Keep),
         (&rules.drop, Action::Drop),
@@ -30,6 +31,7 @@ fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 7] {
         (&rules.first, Action::First),
         (&rules.once, Action::Once),
         (&rules.preview, Action::Preview),
+        (&rules.title, Action::Title),
         (&rules.fold, Action::Fold),
     ]
 }

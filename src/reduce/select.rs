@@ -21,6 +21,8 @@ const PLAIN_SAMPLES: u64 = 2;
 const WARNING_SAMPLES: u64 = 3;
 /// For errors and records, which become routine only in output that cannot be shown whole.
 const ERROR_SAMPLES: u64 = 50;
+/// Likewise for the lines that a known tool's rules name. No result holds many more findings than this.
+const FINDING_SAMPLES: u64 = 1000;
 
 /// What is known of the command's run before its output is read.
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +49,10 @@ pub struct Selector {
     detail: Option<(Rank, usize)>,
     /// A preview waits for its report.
     previewed: bool,
+    /// The latest title, for a failure that comes after passed tests.
+    title: Recent,
+    /// How many lines of one shape that a rule keeps are shown, if the output overflows.
+    kept_samples: u64,
 }
 
 impl Selector {
@@ -63,6 +69,8 @@ impl Selector {
             dropped: Recent::default(),
             detail: None,
             previewed: false,
+            title: Recent::default(),
+            kept_samples: if tools.is_empty() { ERROR_SAMPLES } else { FINDING_SAMPLES },
         }
     }
 
@@ -75,15 +83,24 @@ impl Selector {
             _ if overwritten => Action::Fold,
             action => action,
         };
+        if action == Action::Title {
+            self.title.push(index, text);
+        } else if action == Action::Keep
+            && let Some((at, title)) = self.title.last()
+        {
+            self.excerpt.add(Line::new(at, Rank::Error), title, &self.history);
+            self.title.held = 0;
+        }
         let shape = Shape::of(text);
         let (before, new_values) = self.history.record(&shape);
         let is_error = shape.severity == Severity::Error;
         let routine = match action {
             Action::Blank => true,
             Action::Fold if !is_error => true,
-            _ if is_error || shape.is_record || action == Action::Keep => {
-                self.run.overflows && before >= ERROR_SAMPLES
+            Action::Keep | Action::Once | Action::Preview => {
+                self.run.overflows && before >= self.kept_samples
             }
+            _ if is_error || shape.is_record => self.run.overflows && before >= ERROR_SAMPLES,
             _ if shape.severity == Severity::Warning => before >= WARNING_SAMPLES,
             _ => before >= PLAIN_SAMPLES,
         };
@@ -96,7 +113,7 @@ impl Selector {
             _ => Some(Rank::Notable),
         };
         let repeat = self.matcher.in_repeat();
-        if matches!(action, Action::Once | Action::Preview) {
+        if matches!(action, Action::Once | Action::Preview) && !routine {
             let (repeat, preview) = (action == Action::Once, action == Action::Preview);
             let rank = if is_error { Rank::Error } else { Rank::Notable };
             self.previewed |= preview;
@@ -159,17 +176,15 @@ impl Selector {
         action
     }
 
-    /// Takes back the lines above a passed test that are each indented one step less.
+    /// Takes back the lines above a passed test that are titles by a rule, or each indented one step less.
     fn withdraw_titles(&mut self, mut index: u64, test: &Subject) {
         let mut depth = test.indent();
         while let Some((at, title)) = self.recent.last()
             && at + 1 == index
-            && title.len() - title.trim_ascii_start().len() + 2 == depth
-            && (depth > 2 || title.starts_with('▶'))
+            && (self.title.last().is_some_and(|(latest, _)| latest == at) || heads(title, depth))
             && Matcher::is_passed_test(test)
-            && Shape::of(title).severity == Severity::Plain
         {
-            (index, depth) = (at, depth - 2);
+            (index, depth) = (at, depth.saturating_sub(2));
             self.excerpt.withdraw(index);
             self.recent.pop();
             self.routine = self.routine.saturating_sub(1);
@@ -201,6 +216,13 @@ impl Selector {
             self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text, &self.history);
         }
     }
+}
+
+/// Whether `line` looks like the title of a group whose tests are indented by `depth`.
+fn heads(line: &str, depth: usize) -> bool {
+    line.len() - line.trim_ascii_start().len() + 2 == depth
+        && (depth > 2 || line.starts_with('▶'))
+        && Shape::of(line).severity == Severity::Plain
 }
 
 /// The last few lines with their indices. Their buffers are reused.
