@@ -10,6 +10,7 @@ import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
+import { gunzipSync } from "node:zlib";
 
 interface Case {
   name: string;
@@ -28,7 +29,14 @@ const env = { PATH: process.env.PATH, HOME: scratch };
 function cases(set: string): Case[] {
   const dir = join(root, "tests/corpus", set);
   const lines = fs.readFileSync(join(dir, "cases.jsonl"), "utf8").trim().split("\n");
-  return lines.map((line) => JSON.parse(line)).map((one) => ({ ...one, path: join(dir, `${one.name}.txt`) }));
+  return lines.map((line) => JSON.parse(line)).map((one) => ({ ...one, path: unpacked(dir, `${one.name}.txt`) }));
+}
+
+/** The path of a capture. A huge one is stored compressed. */
+function unpacked(dir: string, name: string): string {
+  if (fs.existsSync(join(dir, name))) return join(dir, name);
+  fs.writeFileSync(join(scratch, name), gunzipSync(fs.readFileSync(join(dir, `${name}.gz`))));
+  return join(scratch, name);
 }
 
 function median(values: number[]): number {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anstream::adapter::strip_str;
 use pi_recursive::home::Home;
@@ -24,6 +25,16 @@ fn corpus() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus")
 }
 
+/// Decoded as Pi decodes it. A huge capture is stored compressed.
+fn capture(dir: &Path, name: &str) -> String {
+    let bytes = fs::read(dir.join(format!("{name}.txt"))).unwrap_or_else(|_| {
+        let gzip = Command::new("gzip").arg("-dc").arg(dir.join(format!("{name}.txt.gz"))).output().unwrap();
+        assert!(gzip.status.success(), "{name}: {gzip:?}");
+        gzip.stdout
+    });
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 /// Fails if a fact is lost from any capture as `saved_as` spells it. Returns the share of bytes left.
 fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
     let dir = corpus().join(set);
@@ -32,7 +43,7 @@ fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
     let (mut before, mut after, mut lost) = (0, 0, Vec::new());
     for line in fs::read_to_string(dir.join("cases.jsonl")).unwrap().lines() {
         let case: Case = serde_json::from_str(line).unwrap();
-        let output = saved_as(&fs::read_to_string(dir.join(format!("{}.txt", case.name))).unwrap());
+        let output = saved_as(&capture(&dir, &case.name));
         let mut reduced = Vec::new();
         reducer.filter(&case.command, Some(case.exit), output.as_bytes(), &mut reduced).unwrap();
         // The length of the temporary directory's name differs between machines.
