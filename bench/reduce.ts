@@ -95,15 +95,17 @@ function corpus(): void {
         };
       });
       const sum = (key: keyof (typeof results)[0], of = results) => of.reduce((total, one) => total + one[key], 0);
-      const left = (of: typeof results) => `${((100 * sum("after", of)) / sum("before", of)).toFixed(1)}%`;
+      const left = (of: typeof results) =>
+        of.length === 0 ? "none" : `${((100 * sum("after", of)) / sum("before", of)).toFixed(1)}%`;
       return {
         set,
         reducer,
         captures: results.length,
         bytes: sum("before"),
         left: left(results),
-        "left of those over 4 KB": left(results.filter((one) => one.before > 4096)),
-        "left of failing runs": left(results.filter((one) => one.exit !== 0)),
+        "of those over 4 KB": left(results.filter((one) => one.before > 4096)),
+        "of those up to 50 KB": left(results.filter((one) => one.before <= 50 * 1024)),
+        "of failing runs": left(results.filter((one) => one.exit !== 0)),
         "median left": `${median(results.map((one) => (100 * one.after) / one.before)).toFixed(0)}%`,
         facts: sum("facts"),
         "not verbatim": sum("changed"),

@@ -10,8 +10,14 @@ use pi_recursive::reduce::Reducer;
 use serde::Deserialize;
 
 /// The most that may be left of each set, a little above what is measured.
-const LIMITS: &[(&str, f64)] =
-    &[("tuning", 0.16), ("tuning-2", 0.20), ("held-out", 0.37), ("published-tuning", 0.19)];
+const LIMITS: &[(&str, f64)] = &[
+    ("tuning", 0.16),
+    ("tuning-2", 0.20),
+    ("held-out", 0.36),
+    ("published-tuning", 0.19),
+    ("published-held-out", 0.205),
+    ("published-held-out-flood", 0.01),
+];
 
 #[derive(Deserialize)]
 struct Case {
