@@ -144,6 +144,19 @@ fn a_title_in_tap_stays_only_for_a_failure_and_other_comments_stay() {
 }
 
 #[test]
+fn a_diagnostic_in_tap_is_not_taken_for_the_title_of_the_next_test() {
+    let passed = lines(60, |at| format!("ok {at} - adds an item"));
+    for said in
+        ["not ok 60 - rounds\n#   at t/cart.t line 9.\n#   got: '300'\n", "# cannot reach the cache\n"]
+    {
+        for command in ["perl t/cart.t", "npm test", "make check"] {
+            let reduced = Agent::new().reads(command, &format!("{passed}{said}{passed}")).unwrap();
+            assert!(reduced.contains(said), "{command}: {reduced}");
+        }
+    }
+}
+
+#[test]
 fn failures_with_one_cause_share_their_source_but_not_their_message_or_place() {
     let reduced = Agent::new().reads("pytest", &published("toolz-name")).unwrap();
     assert_eq!(reduced.matches("return next(seq)").count(), 1);

@@ -15,7 +15,7 @@ const LIMITS: &[(&str, f64)] = &[
     ("tuning-2", 0.20),
     ("held-out", 0.36),
     ("published-tuning", 0.19),
-    ("published-held-out", 0.205),
+    ("published-held-out", 0.21),
     ("published-held-out-flood", 0.01),
 ];
 

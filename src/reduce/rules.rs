@@ -37,7 +37,8 @@ pub struct Rules {
     pub preview: Patterns,
     /// Lines that show that the run got as far as its full report.
     pub report: Patterns,
-    /// Lines that are left out if a passed test is next, unless a line of `keep` comes before the next title.
+    /// Lines that are left out if a passed test is next, unless they warn or a line of `keep` comes
+    /// before the next title.
     pub title: Patterns,
     /// Lines of passed tests, which take the title of their group with them.
     pub passed: Patterns,

@@ -183,6 +183,7 @@ impl Selector {
             && at + 1 == index
             && (self.title.last().is_some_and(|(latest, _)| latest == at) || heads(title, depth))
             && Matcher::is_passed_test(test)
+            && Shape::of(title).severity == Severity::Plain
         {
             (index, depth) = (at, depth.saturating_sub(2));
             self.excerpt.withdraw(index);
@@ -220,9 +221,7 @@ impl Selector {
 
 /// Whether `line` looks like the title of a group whose tests are indented by `depth`.
 fn heads(line: &str, depth: usize) -> bool {
-    line.len() - line.trim_ascii_start().len() + 2 == depth
-        && (depth > 2 || line.starts_with('▶'))
-        && Shape::of(line).severity == Severity::Plain
+    line.len() - line.trim_ascii_start().len() + 2 == depth && (depth > 2 || line.starts_with('▶'))
 }
 
 /// The last few lines with their indices. Their buffers are reused.
