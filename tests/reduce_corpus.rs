@@ -15,8 +15,8 @@ const LIMITS: &[(&str, f64)] = &[
     ("tuning-2", 0.20),
     ("held-out", 0.36),
     ("published-tuning", 0.19),
-    ("published-held-out", 0.21),
-    ("published-held-out-flood", 0.01),
+    ("published-tuning-2", 0.21),
+    ("published-tuning-flood", 0.01),
 ];
 
 #[derive(Deserialize)]
