@@ -114,6 +114,56 @@ fn a_failure_in_the_list_of_tests_goes_only_if_the_report_follows() {
 }
 
 #[test]
+fn cargo_and_pytest_list_a_failure_only_if_no_report_stands_for_it() {
+    let reads = |command, output: &str| Agent::new().reads(command, &(log(100) + output)).unwrap();
+    let cargo = capture("cargo-test-fail");
+    assert!(!reads("cargo test", &cargo).contains("... FAILED"));
+    // A later binary's report says nothing of a test in one that crashed.
+    assert!(reads("cargo test", &format!("test cart::adds ... FAILED\n{cargo}")).contains("adds ... FAILED"));
+
+    let pytest = reads("pytest", &capture("pytest-fail"));
+    assert!(
+        !pytest.contains("::test_total_of_rounds_down") && pytest.contains("_ test_total_of_rounds_down _")
+    );
+    assert_eq!(pytest.matches(".py::test_load - ").count(), 2);
+    let summary = "FAILED cart.py::test_adds - worker crashed\n";
+    for report in ["", "___ test_adds ___\nE   assert 1 == 2\n"] {
+        assert!(reads("pytest", &format!("{report}{summary}")).contains(summary));
+    }
+}
+
+#[test]
+fn a_stack_keeps_its_top_and_the_frames_that_are_new() {
+    let stack = |test| {
+        let recursion = "    at walk (tree.js:4:9)\n    at visit (tree.js:9:3)\n".repeat(40);
+        format!("RangeError: too deep\n{recursion}    at test (tree.test.js:{test}:1)\n")
+    };
+    let reduced = Agent::new().reads("./check", &(stack(1) + &stack(2) + &log(20))).unwrap();
+    assert_eq!(reduced.matches("too deep\n    at walk (tree.js:4:9)\n").count(), 2, "{reduced}");
+    assert!(reduced.contains("tree.test.js:1:1") && reduced.contains("tree.test.js:2:1"));
+    assert!(reduced.matches("at visit").count() <= 2, "{reduced}");
+}
+
+#[test]
+fn a_diagnostic_that_a_loop_repeats_is_counted() {
+    let failure = |name| format!("--- FAIL: {name}\n{}", "    id_test.go:7: bad version\n".repeat(40));
+    let reduced = Agent::new().reads("go test", &(failure("TestOld") + &failure("TestNew"))).unwrap();
+    assert_eq!(reduced.matches("\n    id_test.go:7: bad version\n[... 39]\n").count(), 2, "{reduced}");
+}
+
+#[test]
+fn make_names_a_directory_or_a_command_only_above_what_it_printed() {
+    let quiet = lines(40, |at| format!("make[1]: Entering directory '/{0}'\n./pack -o {0}", word(at)));
+    let [directory, failure] =
+        ["make[1]: Entering directory '/cart'\n", "./pack -x b\n./pack: b: no such file -- skipped\n"];
+    let output = format!("{quiet}{directory}cp a b\n{failure}{quiet}");
+    let reduced = Agent::new().reads("make", &output).unwrap();
+    assert!(reduced.starts_with(&format!("[... 80]\n{directory}[... 1]\n{failure}[... 80]\n")), "{reduced}");
+    let hung = Agent::new().reads("make", &(output + "\n\nCommand timed out after 5 seconds")).unwrap();
+    assert!(hung.contains("./pack -o tz\n"), "{hung}");
+}
+
+#[test]
 fn a_second_run_leaves_the_report_of_the_first() {
     let reduced = Agent::new().reads("npm test --workspaces", &capture("node-test-fail").repeat(2)).unwrap();
     assert_eq!(reduced.matches("\n✖ totals rounds down").count(), 2, "{reduced}");

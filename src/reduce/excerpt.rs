@@ -7,7 +7,10 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::listed;
+use super::pattern::Subject;
 use super::pi_text::{MAX_BYTES, MAX_LINES};
+use super::rules::Rules;
 use super::similar::{History, NewValues};
 
 /// The memory at which the excerpt is cut down to what a result can hold.
@@ -29,6 +32,14 @@ pub enum Rank {
     Ending,
 }
 
+/// What a line stands above. A heading is shown only with some of its text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Text,
+    Chapter,
+    Heading,
+}
+
 pub struct Line {
     pub index: u64,
     /// Where its text is in the excerpt's buffer.
@@ -40,11 +51,12 @@ pub struct Line {
     pub repeat: bool,
     /// It is shown only if no report follows.
     pub preview: bool,
+    pub level: Level,
 }
 
 impl Line {
     pub fn new(index: u64, rank: Rank) -> Self {
-        Self { index, span: 0..0, rank, new_values: None, repeat: false, preview: false }
+        Self { index, span: 0..0, rank, new_values: None, repeat: false, preview: false, level: Level::Text }
     }
 
     /// Lower is better. Early errors tend to cause the later ones; of plain lines, the latest matter.
@@ -100,13 +112,12 @@ impl Excerpt {
     /// `total` is the number of lines in the output.
     pub fn render(mut self, total: u64, max_bytes: Option<usize>, history: &History) -> String {
         self.settle(history);
-        let mut shown = HashSet::new();
-        if self.lines.iter().any(|line| line.repeat) {
-            self.lines.retain(|line| shown.insert(self.texts[line.span.clone()].trim()) || !line.repeat);
-        }
+        self.remove_repeats();
+        self.remove_empty_headings();
         if let Some(max_bytes) = max_bytes {
             self.fit(max_bytes);
         }
+        self.remove_listed();
         let (mut text, mut next) = (String::new(), 0);
         let count = |text: &mut String, lines: u64| {
             if lines > 0 {
@@ -114,8 +125,8 @@ impl Excerpt {
             }
         };
         for mut block in self.lines.chunk_by(|above, below| above.index + 1 == below.index) {
-            // Blank lines beside a gap join it.
-            let is_blank = |line: &Line| self.texts[line.span.clone()].trim_ascii().is_empty();
+            // Blank lines beside a gap join it, as does the empty margin of quoted source.
+            let is_blank = |line: &Line| matches!(self.texts[line.span.clone()].trim_ascii(), "" | "|");
             while let [first, rest @ ..] = block
                 && is_blank(first)
                 && first.index > next
@@ -138,6 +149,48 @@ impl Excerpt {
         text
     }
 
+    fn remove_repeats(&mut self) {
+        let text = |line: &Line| &self.texts[line.span.clone()];
+        let stutters =
+            |text| Subject::new(text).is_some_and(|line| Rules::named("general").stutter.fit(&line));
+        let mut above = (0, "");
+        self.lines.retain(|line| {
+            let is_equal =
+                std::mem::replace(&mut above, (line.index + 1, text(line))) == (line.index, text(line));
+            !(is_equal && stutters(text(line)))
+        });
+        let mut shown = HashSet::new();
+        if self.lines.iter().any(|line| line.repeat) {
+            self.lines.retain(|line| shown.insert(text(line).trim()) || !line.repeat);
+        }
+    }
+
+    fn remove_empty_headings(&mut self) {
+        let (mut in_chapter, mut under_heading) = (false, false);
+        self.lines.reverse();
+        self.lines.retain(|line| match line.level {
+            Level::Text => {
+                let is_text = !self.texts[line.span.clone()].trim_ascii().is_empty();
+                (in_chapter, under_heading) = (in_chapter || is_text, under_heading || is_text);
+                true
+            }
+            Level::Heading => std::mem::take(&mut under_heading),
+            Level::Chapter => {
+                under_heading = false;
+                std::mem::take(&mut in_chapter)
+            }
+        });
+        self.lines.reverse();
+    }
+
+    /// Comes after `fit`, which may leave a report out.
+    fn remove_listed(&mut self) {
+        let texts: Vec<_> = self.lines.iter().map(|line| &self.texts[line.span.clone()]).collect();
+        let redundant: HashSet<_> =
+            listed::redundant(&texts).into_iter().map(|at| self.lines[at].index).collect();
+        self.lines.retain(|line| !redundant.contains(&line.index));
+    }
+
     /// Puts the lines in order, each once at its best rank, without those whose values proved usual.
     fn settle(&mut self, history: &History) {
         self.lines.retain(|line| line.new_values.is_none_or(|new| history.stands_out(new)));
@@ -149,6 +202,7 @@ impl Excerpt {
                 first.rank = first.rank.max(later.rank);
                 first.new_values = first.new_values.and(later.new_values);
                 first.repeat &= later.repeat;
+                first.level = first.level.min(later.level);
             }
             same
         });
@@ -174,7 +228,8 @@ impl Excerpt {
             let counts = usize::from(!joins(at.wrapping_sub(1)) && !joins(at + 1));
             let size = line.span.len() + 1 + counts * COUNT_BYTES;
             if bytes + size <= max_bytes && lines + counts < MAX_LINES {
-                all_certain &= line.new_values.is_none() && !line.repeat && !line.preview;
+                all_certain &=
+                    line.new_values.is_none() && !line.repeat && !line.preview && line.level == Level::Text;
                 (bytes, lines, taken[at]) = (bytes + size, lines + 1 + counts, true);
             }
         }

@@ -17,13 +17,17 @@ pub enum Action {
     Once,
     Preview,
     Title,
+    Heading,
+    Chapter,
+    /// Reported as `Unknown` at the top of a stack, and as `Once` below.
+    Frame,
     Fold,
     Blank,
     Unknown,
 }
 
 /// In the order in which they are tried.
-fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 8] {
+fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 11] {
     [
         (&rules.keep, Action::Keep),
         (&rules.drop, Action::Drop),
@@ -32,6 +36,9 @@ fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 8] {
         (&rules.once, Action::Once),
         (&rules.preview, Action::Preview),
         (&rules.title, Action::Title),
+        (&rules.heading, Action::Heading),
+        (&rules.chapter, Action::Chapter),
+        (&rules.frame, Action::Frame),
         (&rules.fold, Action::Fold),
     ]
 }
@@ -44,6 +51,7 @@ pub struct Matcher {
     recall: Index<'static, ()>,
     report: Index<'static, ()>,
     trimming: bool,
+    in_stack: bool,
     first_words: Vec<Vec<u8>>,
 }
 
@@ -100,6 +108,7 @@ impl Matcher {
             recall: Index::new(tools.iter().map(|&rules| (&rules.recall, ()))),
             report: Index::new(tools.iter().map(|&rules| (&rules.report, ()))),
             trimming: false,
+            in_stack: false,
             first_words: Vec::new(),
         }
     }
@@ -133,6 +142,14 @@ impl Matcher {
             return Action::Drop;
         }
         self.trimming = action == Action::Trim;
-        action
+        match action {
+            Action::Frame if std::mem::replace(&mut self.in_stack, true) => Action::Once,
+            Action::Frame => Action::Unknown,
+            Action::Drop | Action::Trim => action,
+            _ => {
+                self.in_stack = false;
+                action
+            }
+        }
     }
 }

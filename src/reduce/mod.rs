@@ -9,6 +9,7 @@
 mod command;
 mod excerpt;
 mod lines;
+mod listed;
 mod listing;
 mod matcher;
 mod pattern;

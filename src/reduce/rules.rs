@@ -40,6 +40,14 @@ pub struct Rules {
     /// Lines that are left out if a passed test is next, unless they warn or a line of `keep` comes
     /// before the next title.
     pub title: Patterns,
+    /// Lines that are left out if nothing is shown below them before the next `heading` or `chapter`.
+    pub heading: Patterns,
+    /// Likewise, but only the next `chapter` ends them.
+    pub chapter: Patterns,
+    /// Frames of a stack. Those after the first are treated as `once`.
+    pub frame: Patterns,
+    /// Lines that are left out if the line just above is equal. Only the general rules have them.
+    pub stutter: Patterns,
     /// Lines of passed tests, which take the title of their group with them.
     pub passed: Patterns,
     /// Lines that count as similar to each other, unless they speak of an error.

@@ -4,7 +4,7 @@
 //! before it. Routine lines are folded only in a long run, never around an error, and never at the
 //! very end.
 
-use super::excerpt::{Excerpt, Line, Rank};
+use super::excerpt::{Excerpt, Level, Line, Rank};
 use super::matcher::{Action, Matcher};
 use super::pattern::Subject;
 use super::rules::Rules;
@@ -92,8 +92,12 @@ impl Selector {
             self.title.held = 0;
         }
         let shape = Shape::of(text);
-        let (before, new_values) = self.history.record(&shape);
+        let (before, new_values) =
+            if action == Action::Blank { (0, None) } else { self.history.record(&shape) };
         let is_error = shape.severity == Severity::Error;
+        if matches!(action, Action::Heading | Action::Chapter) && shape.severity == Severity::Plain {
+            return self.push_heading(index, text, action);
+        }
         let routine = match action {
             Action::Blank => true,
             Action::Fold if !is_error => true,
@@ -115,7 +119,8 @@ impl Selector {
         let repeat = self.matcher.in_repeat();
         if matches!(action, Action::Once | Action::Preview) && !routine {
             let (repeat, preview) = (action == Action::Once, action == Action::Preview);
-            let rank = if is_error { Rank::Error } else { Rank::Notable };
+            let rank =
+                if is_error { Rank::Error } else { detail.unwrap_or(Rank::Notable).max(Rank::Notable) };
             self.previewed |= preview;
             self.end_run(1);
             return self.excerpt.add(Line { repeat, preview, ..Line::new(index, rank) }, text, &self.history);
@@ -155,21 +160,29 @@ impl Selector {
         self.excerpt.render(self.count, self.run.overflows.then_some(max_bytes), &self.history)
     }
 
+    /// The excerpt decides on it, once it is known what stands below.
+    fn push_heading(&mut self, index: u64, text: &str, action: Action) {
+        let level = if action == Action::Chapter { Level::Chapter } else { Level::Heading };
+        self.excerpt.add(Line { level, ..Line::new(index, Rank::Plain) }, text, &self.history);
+        self.dropped.push(index, text);
+    }
+
     /// What the rules say of this line, after doing what they say of the lines above it.
     fn apply_rules(&mut self, index: u64, line: &Subject) -> Action {
+        let action = self.matcher.next(line);
         if let Some((at, above)) = self.dropped.last()
             && at + 1 == index
             && self.matcher.recalls(line)
         {
             let rank = self.detail.map_or(Rank::Notable, |(rank, _)| rank);
-            let recalled = Line { repeat: self.matcher.in_repeat(), ..Line::new(at, rank) };
+            // Source that only a caret recalls is the same for failures with one cause.
+            let recalled = Line { repeat: action == Action::Drop, ..Line::new(at, rank) };
             self.excerpt.add(recalled, above, &self.history);
         }
         if self.previewed && self.matcher.reports(line) {
             self.previewed = false;
             self.excerpt.reported = index;
         }
-        let action = self.matcher.next(line);
         if matches!(action, Action::Drop | Action::Fold) {
             self.withdraw_titles(index, line);
         }
