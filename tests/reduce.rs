@@ -221,6 +221,16 @@ fn a_known_tool_keeps_hundreds_of_like_findings_from_an_output_that_overflows() 
 }
 
 #[test]
+fn the_diffs_of_early_failures_do_not_crowd_out_the_names_of_later_ones() {
+    let diff = lines(40, |at| format!("    - {}: null", word(at)));
+    let failure =
+        |at| format!("  ● parses {}\n\n    expect(received).toEqual(expected) // deep\n\n{diff}", word(at));
+    let reduced = Agent::new().reads_truncated("jest", &lines(200, failure));
+    assert_eq!(reduced.matches("● parses").count(), 200);
+    assert!(reduced.contains("// deep\n") && reduced.matches(&diff).count() > 10, "{reduced}");
+}
+
+#[test]
 fn a_long_output_that_cannot_be_read_to_its_end_leaves_no_file() {
     struct Broken;
     impl Read for Broken {

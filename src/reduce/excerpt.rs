@@ -26,6 +26,8 @@ const OPENING_LINES: u64 = 10;
 pub enum Rank {
     Plain,
     Notable,
+    /// Part of an error, but equal to an earlier line.
+    Copy,
     Error,
     /// An error unlike those before it.
     NewError,
@@ -208,8 +210,19 @@ impl Excerpt {
         });
     }
 
+    /// Otherwise the diffs of the first failures could leave no room for the names of the last.
+    fn demote_copies(&mut self) {
+        let mut seen = HashSet::new();
+        for line in self.lines.iter_mut().filter(|line| matches!(line.rank, Rank::Error | Rank::NewError)) {
+            if !seen.insert(&self.texts[line.span.clone()]) {
+                line.rank = Rank::Copy;
+            }
+        }
+    }
+
     /// Keeps the best lines that fit, with their counts, in `max_bytes` and Pi's limit on lines.
     fn fit(&mut self, max_bytes: usize) {
+        self.demote_copies();
         let mut best_first: Vec<_> = (0..self.lines.len()).collect();
         best_first.sort_by_key(|&at| self.lines[at].order());
         let mut taken = vec![false; self.lines.len()];

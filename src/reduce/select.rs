@@ -119,8 +119,7 @@ impl Selector {
         let repeat = self.matcher.in_repeat();
         if matches!(action, Action::Once | Action::Preview) && !routine {
             let (repeat, preview) = (action == Action::Once, action == Action::Preview);
-            let rank =
-                if is_error { Rank::Error } else { detail.unwrap_or(Rank::Notable).max(Rank::Notable) };
+            let rank = if is_error { Rank::Error } else { Rank::Notable }.max(detail.unwrap_or(Rank::Plain));
             self.previewed |= preview;
             self.end_run(1);
             return self.excerpt.add(Line { repeat, preview, ..Line::new(index, rank) }, text, &self.history);
