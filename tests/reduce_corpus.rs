@@ -13,9 +13,10 @@ use serde::Deserialize;
 const LIMITS: &[(&str, f64)] = &[
     ("tuning", 0.16),
     ("tuning-2", 0.20),
-    ("held-out", 0.36),
-    ("published-tuning", 0.19),
-    ("published-tuning-2", 0.21),
+    ("held-out", 0.35),
+    ("published-tuning", 0.17),
+    ("published-tuning-2", 0.17),
+    ("published-held-out", 0.11),
     ("published-tuning-flood", 0.01),
 ];
 
