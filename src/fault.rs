@@ -52,3 +52,7 @@ impl fmt::Display for Fault {
         }
     }
 }
+
+/// The exit codes beside 0 and 1.
+pub const TIMED_OUT: u8 = 124;
+pub const INTERRUPTED: u8 = 130;

@@ -27,6 +27,7 @@ pub mod scratch;
 pub mod settings;
 pub mod shell;
 pub mod socket;
+pub mod spend;
 pub mod split;
 pub mod store;
 pub mod supervisor;

@@ -44,6 +44,8 @@ pub struct Model {
     pub rates: Vec<Rates>,
     /// Whether anyone stated the rates. Pi fills in zeros when nobody did.
     pub price_stated: bool,
+    /// Whether they come from Pi's own catalogue.
+    pub catalogued: bool,
     pub subscription: bool,
 }
 
@@ -62,7 +64,9 @@ impl Model {
     }
 
     pub fn billing(&self) -> Billing {
-        let priced = self.price_stated || self.rates.iter().any(|rates| rates.input + rates.output > 0.0);
+        // The catalogue has zeros for routers and prepaid plans too, so there only a name says "free".
+        let stated = self.price_stated || (self.catalogued && self.id.ends_with("free"));
+        let priced = stated || self.rates.iter().any(|rates| rates.input + rates.output > 0.0);
         match (priced, self.subscription) {
             (false, _) => Billing::Unpriced,
             (true, true) => Billing::Subscription,
@@ -110,8 +114,12 @@ pub struct Request {
     pub max_tokens: Option<u64>,
     /// The thinking budget for this request's level; 0 without thinking.
     pub thinking_tokens: u64,
-    /// False where the provider ignores an output cap.
-    pub cappable: bool,
+    /// Whether the model is known to ignore an output cap.
+    pub ignores_cap: bool,
+    /// Whether the user signed in to the provider, instead of giving a key.
+    pub signed_in: bool,
+    /// The names of the fields that the user adds to each payload.
+    pub sampling: Vec<String>,
     /// Whether cache entries are kept for an hour, which doubles the price of writing them.
     pub long_cache: bool,
     /// How many requests a local server takes at once.
@@ -135,6 +143,16 @@ pub struct Quote {
 }
 
 impl Request {
+    /// Whether an output cap reaches the provider and holds there.
+    pub fn is_cappable(&self) -> bool {
+        let overrides_cap = |name: &String| {
+            let name = name.to_ascii_lowercase();
+            name.starts_with("max") && name.ends_with("tokens")
+        };
+        let cap_is_dropped = self.signed_in && self.model.api == "openai-responses";
+        !(self.ignores_cap || cap_is_dropped || self.sampling.iter().any(overrides_cap))
+    }
+
     /// The most that the model can write, or that Pi asked for.
     pub fn ceiling(&self) -> u64 {
         self.max_tokens.unwrap_or(u64::MAX).min(self.model_output())
@@ -153,7 +171,7 @@ impl Request {
         let dearest = |price: &dyn Fn(&Rates) -> f64| per_token(tiers().map(price).fold(0.0, f64::max));
         let long_write = if self.long_cache { 2.0 } else { 1.0 };
         let covered = CAP_COVERS_THINKING.iter().any(|family| model.api.starts_with(family));
-        let wanted = if self.cappable { cap.min(self.ceiling()) } else { self.model_output() };
+        let wanted = if self.is_cappable() { cap.min(self.ceiling()) } else { self.model_output() };
         Quote {
             billing: model.billing(),
             input_tokens,
@@ -164,7 +182,7 @@ impl Request {
             extra_output: if covered { 0 } else { self.thinking_tokens },
             model_output: self.model_output(),
             wanted,
-            least: if self.cappable { least.min(wanted) } else { wanted },
+            least: if self.is_cappable() { least.min(wanted) } else { wanted },
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ChangeId, ChildId};
-use crate::ledger::Spend;
+use crate::spend::Spend;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +60,9 @@ pub struct Progress {
     pub failed: u64,
     /// Pieces among `ok` that an earlier, unfinished map had paid for.
     pub reused: u64,
+    /// Files that became no piece: binary, unreadable, or denied by a gate.
+    #[serde(default)]
+    pub skipped: u64,
     /// The round of `reduce` that is running, or 0.
     pub round: u32,
 }
@@ -90,6 +93,9 @@ pub struct Record {
     /// The spend of this child and all beneath it.
     pub spend: Spend,
     pub transcript: Option<PathBuf>,
+    /// The size of its context.
+    #[serde(default)]
+    pub context_bytes: u64,
     pub change: Option<ChangeRef>,
     /// Set for a map.
     pub progress: Option<Progress>,

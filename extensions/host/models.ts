@@ -31,7 +31,7 @@ export class Models {
       contextWindow: model.contextWindow ?? 0,
       maxTokens: model.maxTokens ?? 0,
       rates: cost ? [cost, ...(cost.tiers ?? [])] : [],
-      priceStated: this.runtime.statesPrice(model),
+      ...this.runtime.pricing(model),
       subscription: this.runtime.shared.isUsingSubscription(provider),
     };
   }
@@ -81,16 +81,15 @@ export class Models {
     for (const message of messages.slice(counted + 1)) measure(message, size);
     const budgets: Record<string, number | undefined> = { ...THINKING_BUDGETS, ...options.thinkingBudgets };
     const compat = model.compat as { supportsMaxOutputTokens?: boolean } | undefined;
-    const signedIn = model.api === "openai-responses" && this.runtime.shared.isUsingOAuth(model.provider);
-    const sampling = { ...model.samplingParams, ...options.samplingParams };
-    const fixedCap = Object.keys(sampling).some((key) => /^max_?(\w*tokens)$/i.test(key));
     return {
       model: this.describe(model, options.reasoning ?? "off"),
       countedTokens: counted < 0 ? 0 : countedTokens(messages[counted], model),
       ...size,
       maxTokens: options.maxTokens ?? null,
       thinkingTokens: options.reasoning ? (budgets[options.reasoning] ?? budgets.high ?? 0) : 0,
-      cappable: compat?.supportsMaxOutputTokens !== false && !signedIn && !fixedCap,
+      ignoresCap: compat?.supportsMaxOutputTokens === false,
+      signedIn: this.runtime.shared.isUsingOAuth(model.provider),
+      sampling: Object.keys({ ...model.samplingParams, ...options.samplingParams }),
       longCache: (options.cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long",
       slots,
     };

@@ -77,7 +77,11 @@ rates: Array<Rates>,
 /**
  * Whether anyone stated the rates. Pi fills in zeros when nobody did.
  */
-priceStated: boolean, subscription: boolean, };
+priceStated: boolean,
+/**
+ * Whether they come from Pi's own catalogue.
+ */
+catalogued: boolean, subscription: boolean, };
 
 /**
  * A model request that is about to leave.
@@ -100,9 +104,17 @@ maxTokens: number | null,
  */
 thinkingTokens: number,
 /**
- * False where the provider ignores an output cap.
+ * Whether the model is known to ignore an output cap.
  */
-cappable: boolean,
+ignoresCap: boolean,
+/**
+ * Whether the user signed in to the provider, instead of giving a key.
+ */
+signedIn: boolean,
+/**
+ * The names of the fields that the user adds to each payload.
+ */
+sampling: Array<string>,
 /**
  * Whether cache entries are kept for an hour, which doubles the price of writing them.
  */
@@ -221,6 +233,10 @@ total: number, ok: number, failed: number,
  */
 reused: number,
 /**
+ * Files that became no piece: binary, unreadable, or denied by a gate.
+ */
+skipped: number,
+/**
  * The round of `reduce` that is running, or 0.
  */
 round: number, };
@@ -256,7 +272,11 @@ started: number, ended: number | null,
 /**
  * The spend of this child and all beneath it.
  */
-spend: Spend, transcript: string | null, change: ChangeRef | null,
+spend: Spend, transcript: string | null,
+/**
+ * The size of its context.
+ */
+context_bytes: number, change: ChangeRef | null,
 /**
  * Set for a map.
  */
@@ -329,15 +349,6 @@ serve: boolean,
  */
 task_tool: string | null, };
 
-/**
- * The state of the run, for the footer.
- */
-export type Summary = { running: number, totals: Totals,
-/**
- * What is left of the budget, and the whole of it.
- */
-budget: [Usd, Usd] | null, };
-
 export type Permit = { id: number, cap: number, } | { refusal: string, };
 
 /**
@@ -358,7 +369,11 @@ export type ModelUsage = { provider: string, model: string, usage: Usage, };
 /**
  * A call of a file tool or of the shell, after the gates have let it pass.
  */
-export type ToolUse = { tool: string, path: string | null, command: string | null, };
+export type ToolUse = { tool: string, path: string | null, command: string | null,
+/**
+ * Another extension has taken the tool over since the child started, and this call names no path.
+ */
+loose: boolean, };
 
 /**
  * Where that call acts.

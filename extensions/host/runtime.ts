@@ -36,11 +36,8 @@ export class PrivateRuntime {
     return runtime;
   }
 
-  /**
-   * False for a model that the user or an extension defined without a `cost`. Pi's catalogue has zeros
-   * for routers and prepaid plans too, so there only a model's name says that it is free.
-   */
-  statesPrice(model: Model<Api>): boolean {
+  /** Where a model's rates come from. A model that the user or an extension defined may have no `cost`. */
+  pricing(model: Model<Api>): { priceStated: boolean; catalogued: boolean } {
     const { config, builtins } = this.shared as unknown as {
       config: { getProvider(id: string): ProviderEntry | undefined };
       builtins: Map<string, unknown>;
@@ -50,9 +47,12 @@ export class PrivateRuntime {
       this.shared.getRegisteredProviderConfig(model.provider) as ProviderEntry,
     ];
     const defined = entries.flatMap((entry) => entry?.models?.find(({ id }) => id === model.id) ?? []);
-    if (entries[0]?.modelOverrides?.[model.id]?.cost) return true;
-    if (defined.length > 0) return defined.some(({ cost }) => cost);
-    return !builtins.has(model.provider) || model.id.endsWith("free");
+    const overridden = Boolean(entries[0]?.modelOverrides?.[model.id]?.cost);
+    const catalogued = defined.length === 0 && builtins.has(model.provider);
+    return {
+      priceStated: overridden || (defined.length > 0 ? defined.some(({ cost }) => cost) : !catalogued),
+      catalogued,
+    };
   }
 }
 

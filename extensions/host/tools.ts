@@ -122,7 +122,7 @@ export class Tools {
     this.wrap();
     if (this.exported || !this.isForeign("bash")) return;
     this.exported = true;
-    const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "" });
+    const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "", loose: false });
     const { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK } = env;
     Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK }, bin));
   }
@@ -218,11 +218,9 @@ export class Tools {
       const params = given as Params;
       const command = name === "bash" ? (params.command ?? "") : null;
       const path = name === "bash" ? null : plainPath(params.path || ".");
-      const placement = await core.place(agent, { tool: name, path, command });
+      const loose = this.taken.has(name) && !params.path;
+      const placement = await core.place(agent, { tool: name, path, command, loose });
       signal?.throwIfAborted();
-      if (this.taken.has(name) && !SEARCH.includes(name) && !params.path && placement.cwd !== this.live.ctx.cwd) {
-        throw new Error(`Another extension has taken over ${name}, which cannot be confined to this child's files.`);
-      }
       if (name === "bash") this.shells.set(agent, hop && this.isForeign(name) ? hop.origin : { id, ctx });
       const there = hop
         ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })

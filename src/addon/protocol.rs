@@ -2,7 +2,7 @@
 
 use ts_rs::{Config, TS};
 
-use crate::{host, ids, ledger, model, money, record, settings, supervisor, view};
+use crate::{host, ids, model, money, record, settings, spend, supervisor, view};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/extensions/host/protocol.d.ts");
 
@@ -19,7 +19,7 @@ fn the_declarations_are_current() {
         ids::ChangeId,
         ids::ChildId,
         money::Usd,
-        ledger::Spend,
+        spend::Spend,
         settings::Sources,
         model::Rates,
         model::Model,
@@ -41,7 +41,6 @@ fn the_declarations_are_current() {
         record::Totals,
         supervisor::Session,
         supervisor::Needs,
-        supervisor::Summary,
         supervisor::Permit,
         supervisor::Settlement,
         supervisor::ModelUsage,

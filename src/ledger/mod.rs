@@ -7,7 +7,6 @@
 
 mod account;
 mod limit;
-mod spend;
 mod throttle;
 
 use std::sync::Arc;
@@ -19,11 +18,11 @@ use tokio::sync::Notify;
 use self::account::Fit;
 pub use self::account::{Account, Balance};
 pub use self::limit::{Exceeded, Limit, PerLimit};
-pub use self::spend::Spend;
 pub use self::throttle::{Slot, Throttle};
 use crate::fault::Explain;
 use crate::model::{Billing, Quote};
 use crate::settings::Settings;
+use crate::spend::Spend;
 use crate::store::{self, Pot};
 
 /// How often a waiting request looks at what other processes have settled.

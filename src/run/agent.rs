@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::pass::{Event, Pass, Reply, Start};
 use super::process::TICK;
 use super::{Envelope, Limit, Place, Reason, Runner, Stop};
-use crate::ledger::Spend;
 use crate::record::Totals;
+use crate::spend::Spend;
 
 /// How often the store is asked for the cost so far.
 const COST_EVERY: Duration = Duration::from_millis(250);

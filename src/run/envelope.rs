@@ -4,8 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, Stop};
-use crate::ledger::Spend;
+use crate::fault::{INTERRUPTED, TIMED_OUT};
 use crate::money::Usd;
+use crate::spend::Spend;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,7 +28,7 @@ impl Status {
     }
 
     pub fn exit_code(self) -> u8 {
-        [0, 1, 124, 130][self as usize]
+        [0, 1, TIMED_OUT, INTERRUPTED][self as usize]
     }
 
     pub fn as_str(self) -> &'static str {

@@ -1,19 +1,17 @@
 //! Writes a run's events from a thread of its own, in batches. A failure is reported once and
 //! never reaches the work that caused the event.
 
-use std::collections::HashSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::trace_file::TraceFile;
 use super::{Run, Store};
 use crate::fault::Fault;
 use crate::home::Home;
-use crate::ids::ChildId;
-use crate::record::{Event, Record, Status, Totals};
+use crate::record::{Event, Record, Totals};
 
 /// Events gather for this long, so that a busy run costs few transactions.
 const GATHER: Duration = Duration::from_millis(25);
@@ -41,7 +39,11 @@ pub struct Journal {
 impl Journal {
     pub fn start(run: Run, outlets: Outlets) -> Self {
         let (entries, queue) = channel();
-        let writer = Writer { run, outlets, stores: [None, None], running: HashSet::new(), reported: false };
+        let trace = outlets
+            .trace_file
+            .clone()
+            .map(|path| TraceFile::new(path, run.id.clone(), outlets.temporary.is_none()));
+        let writer = Writer { run, outlets, stores: [None, None], trace, reported: false };
         Self { entries, writer: std::thread::spawn(move || writer.run(&queue)).thread().clone() }
     }
 
@@ -72,8 +74,7 @@ struct Writer {
     outlets: Outlets,
     /// The lasting store and the temporary one, once they are open.
     stores: [Option<Store>; 2],
-    /// Children whose start is in the trace file, and whose end is not.
-    running: HashSet<ChildId>,
+    trace: Option<TraceFile>,
     reported: bool,
 }
 
@@ -95,7 +96,8 @@ impl Writer {
                 }
             }
             if !events.is_empty()
-                && let Err(fault) = self.trace(&events).and(self.write(&events))
+                && let Err(fault) =
+                    self.trace.as_mut().map_or(Ok(()), |trace| trace.append(&events)).and(self.write(&events))
                 && !std::mem::replace(&mut self.reported, true)
             {
                 (self.outlets.report)(fault);
@@ -119,54 +121,6 @@ impl Writer {
         opened(temporary, path)?.write(&self.run, events.iter())?;
         let wordless: Vec<_> = events.iter().filter_map(without_words).collect();
         Ok(opened(lasting, &Store::path(&self.outlets.home))?.write(&self.run, wordless.iter())?)
-    }
-
-    fn trace(&mut self, events: &[Event]) -> Result<(), Fault> {
-        let Some(path) = &self.outlets.trace_file else { return Ok(()) };
-        let mut lines = String::new();
-        for event in events {
-            let Event::Changed(record) = event else { continue };
-            // A finished child's record changes again when its change is applied.
-            let is_news = match record.ended {
-                None => self.running.insert(record.id.clone()),
-                Some(_) => self.running.remove(&record.id),
-            };
-            if is_news {
-                lines += &self.trace_line(record);
-            }
-        }
-        let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
-        file.and_then(|mut file| file.write_all(lines.as_bytes()))
-            .map_err(|error| Fault::new(format!("Cannot write PI_TRACE_FILE {}: {error}", path.display())))
-    }
-
-    /// The fields of ypi 0.6, in its order. There, as here, a bare `depth` is the caller's.
-    fn trace_line(&self, record: &Record) -> String {
-        let at = SystemTime::UNIX_EPOCH + Duration::from_millis(record.ended.unwrap_or(record.started));
-        let at = humantime::format_rfc3339_millis(at).to_string();
-        let (depth, status) = (record.depth, record.status);
-        let (caller, names) =
-            (depth.saturating_sub(1), format!("call={} trace={}", record.number(), self.run.id));
-        if record.ended.is_none() {
-            let (clock, pid, model) = (&at[11..23], std::process::id(), &record.model);
-            let prompt = if self.outlets.temporary.is_some() { "" } else { &record.task };
-            return format!(
-                "[{clock}] depth={caller}→{depth} PID={pid} {names} model={model} prompt: {prompt:.120}\n"
-            );
-        }
-        let exit = match status {
-            Status::Ok => 0,
-            Status::Timeout => 124,
-            Status::Cancelled => 130,
-            Status::Running | Status::Failed | Status::Budget => 1,
-        };
-        format!(
-            "[{at}] depth={caller} COMPLETED exit={exit} elapsed={}s {names} status={status} \
-             cost={{\"cost\": {}, \"tokens\": {}}}\n",
-            (record.elapsed_ms() + 500) / 1000,
-            serde_json::json!(record.spend.known()),
-            record.spend.tokens,
-        )
     }
 }
 

@@ -6,6 +6,7 @@
 mod journal;
 mod pot;
 mod runs;
+mod trace_file;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use serde_json::json;
 
 use super::call::Call;
@@ -74,7 +75,7 @@ impl Call {
         for change in changes {
             let (id, into) = (change.id.clone(), into.clone());
             match self.supervisor.with_pool(move |pool| pool.apply(&id, into.as_deref())).await {
-                Ok(change) => applied.push(self.supervisor.note_change(&change, true)),
+                Ok(change) => applied.push(self.supervisor.note_change(&change, true).await),
                 Err(fault) => refused.push(fault.to_string()),
             }
         }
@@ -105,7 +106,7 @@ impl Call {
             .supervisor
             .with_pool(move |pool| changes.iter().map(|change| pool.discard(&change.id)).collect())
             .await?;
-        let gone: Vec<_> = gone.iter().map(|change| self.supervisor.note_change(change, false)).collect();
+        let gone = join_all(gone.iter().map(|change| self.supervisor.note_change(change, false))).await;
         Ok(ToolOutput::new(
             format!("Discarded {}.", plural(gone.len(), "change")),
             json!({ "changes": gone }),
@@ -131,14 +132,15 @@ impl Call {
 
 impl Supervisor {
     /// Brings the record of the child that made `change` up to date.
-    fn note_change(self: &Arc<Self>, change: &Change, kept: bool) -> ChangeRef {
+    async fn note_change(self: &Arc<Self>, change: &Change, kept: bool) -> ChangeRef {
         let current = ChangeRef::from(change);
         if change.run == self.run {
             self.amend(&change.child, |record| {
                 if record.change.as_ref().is_some_and(|own| own.id == change.id) {
                     record.change = kept.then(|| current.clone());
                 }
-            });
+            })
+            .await;
         }
         current
     }

@@ -18,13 +18,14 @@ use super::{Node, Supervisor, blocking, unpanicked};
 use crate::fault::Fault;
 use crate::host::{Command, Reply, Setup, Stop};
 use crate::ids::ChildId;
-use crate::ledger::Spend;
 use crate::model::Model;
 use crate::record::{Access, Record, now_ms};
 use crate::schema::{REPAIRS, Schema};
+use crate::spend::Spend;
 
-/// How long a stopped session may take to hand over its partial answer.
-const WIND_DOWN: Duration = Duration::from_millis(600);
+/// How long a stopped session may take to hand over its partial answer. The adapter gives up on
+/// providers and gates much sooner, so only a stalled Pi takes this long.
+const WIND_DOWN: Duration = Duration::from_secs(5);
 
 /// A child that has passed every check but the limits.
 pub struct Plan {
@@ -86,6 +87,7 @@ impl Call {
             started: now_ms(),
             spend: earlier.map(|record| record.spend).unwrap_or_default(),
             transcript,
+            context_bytes: plan.context.as_ref().map_or(0, |context| context.bytes),
             change: unapplied,
             ..Record::default()
         };

@@ -25,6 +25,8 @@ pub struct ToolUse {
     pub tool: String,
     pub path: Option<String>,
     pub command: Option<String>,
+    /// Another extension has taken the tool over since the child started, and this call names no path.
+    pub loose: bool,
 }
 
 /// Where that call acts.
@@ -135,6 +137,12 @@ impl Supervisor {
         let (Some(workspace), Some(pool)) = (workspace, &self.pool) else {
             return Ok(Placement { cwd: self.session.cwd.clone(), path: None, env, bin });
         };
+        if tool.loose && !matches!(tool.tool.as_str(), "grep" | "find" | "ls") {
+            let name = &tool.tool;
+            return Err(Fault::new(format!(
+                "Another extension has taken over {name}, which cannot be confined to this child's files"
+            )));
+        }
         let cwd = workspace.dir_for(&self.session.cwd)?;
         if let Some(command) = &tool.command {
             shell::check_isolated(

@@ -17,7 +17,7 @@ use crate::fault::Fault;
 use crate::host::Command;
 use crate::ids::ChangeId;
 use crate::record::ChangeRef;
-use crate::workspace::{Change, Owner, Pool, Snapshot, Workspace};
+use crate::workspace::{Owner, Pool, Snapshot, Workspace};
 
 #[derive(Default)]
 pub struct Place {
@@ -66,17 +66,6 @@ impl Place {
     /// Whether its files have parted from its parent's.
     fn has_own_files(&self) -> bool {
         self.isolated && (self.snapshot.initialized() || self.continues.is_some())
-    }
-}
-
-impl From<&Change> for ChangeRef {
-    fn from(change: &Change) -> Self {
-        Self {
-            id: change.id.clone(),
-            files: change.files.clone(),
-            patch_file: change.patch_file.clone(),
-            applied: change.applied,
-        }
     }
 }
 

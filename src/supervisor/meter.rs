@@ -12,10 +12,11 @@ use super::outcome::Failure;
 use super::{Node, Supervisor};
 use crate::host::{Command, Stop};
 use crate::ids::ChildId;
-use crate::ledger::{Account, Ledger, Refusal, Reservation, Slot, Spend, Throttle};
+use crate::ledger::{Account, Ledger, Refusal, Reservation, Slot, Throttle};
 use crate::model::{Billing, Request, Usage, WINDOW_MARGIN};
 use crate::money::Usd;
 use crate::record::Event;
+use crate::spend::Spend;
 
 /// An answer with less room than this is not worth its input.
 const LEAST_OUTPUT: u64 = 256;
@@ -124,7 +125,7 @@ impl Open {
         let window_is_full =
             usage.tokens() - usage.output + cap + WINDOW_MARGIN >= self.request.model.window();
         settlement.stop == Stop::Length
-            && self.request.cappable
+            && self.request.is_cappable()
             && cap < self.request.ceiling()
             && !window_is_full
     }

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use super::Supervisor;
 use crate::fault::{Explain, Fault};
 use crate::host::{Reply, Stop, ToolOutput};
-use crate::ledger::{Limit, Refusal, Spend};
+use crate::ledger::{Limit, Refusal};
 use crate::model::{Billing, WINDOW_MARGIN};
 use crate::money::Usd;
 use crate::record::{ChangeRef, Record, Status};
+use crate::spend::Spend;
 use crate::text::plural;
 
 const LEAST_SHARE: usize = 300;
@@ -115,7 +116,7 @@ impl Outcome {
         let mut optional = vec![("error", record.error.as_ref().map(|error| json!(error)))];
         if let Some(progress) = record.progress {
             (result["total"], result["ok"]) = (progress.total.into(), progress.ok.into());
-            result["failed"] = progress.failed.into();
+            (result["failed"], result["skipped"]) = (progress.failed.into(), progress.skipped.into());
             result["results_file"] =
                 json!(self.map.as_ref().map(|map| map.results_file.clone()).unwrap_or_default());
             optional.push(("answer", (!self.answer.is_empty()).then(|| json!(self.answer))));

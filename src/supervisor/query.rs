@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::blocking;
 use super::call::Call;
 use super::child::Plan;
-use super::context::Context;
+use super::context::{Context, INLINE_BYTES};
 use super::loadout::{Choice, Loadout};
 use super::outcome::Outcome;
 use super::tree::{Finished, Job};
@@ -45,6 +45,16 @@ pub fn require_prompt(prompt: &str) -> Result<(), Fault> {
     }
 }
 
+/// Only the latest contexts are held. A short one is in the child's conversation too.
+fn context_of(resumed: &Finished) -> Result<Option<Arc<Context>>, Fault> {
+    let record = &resumed.outcome.record;
+    if resumed.context.is_some() || record.context_bytes <= INLINE_BYTES {
+        return Ok(resumed.context.clone());
+    }
+    Err(Fault::new(format!("The context of {} is no longer held", record.id))
+        .with_fix("Pass context or context_file again."))
+}
+
 impl Call {
     pub async fn query(self: Arc<Self>, query: Query) -> Result<ToolOutput, Fault> {
         self.may_delegate()?;
@@ -60,12 +70,21 @@ impl Call {
         let model =
             self.model(asked_model, resumed.as_ref().and_then(|resumed| resumed.thinking.clone())).await?;
         let loadout = self.loadout(query.tools.or(earlier.map(|record| record.access)));
+        let edited = earlier.filter(|record| record.change.as_ref().is_some_and(|change| !change.applied));
+        if let Some(record) = edited.filter(|_| loadout.access != Access::None && !loadout.isolated) {
+            return Err(Fault::new(format!(
+                "{} would not see its own change without a workspace",
+                record.id
+            ))
+            .with_fix(r#"Resume it with tools: "write", or apply or discard the change first."#));
+        }
+        let wants_own = query.context_file.as_ref().is_some_and(|file| self.names_own_context(file));
         let given = self.scope.within(self.given_context(query.context, query.context_file)).await??;
-        let show_context = given.is_some() || resumed.is_none();
+        let show_context = given.is_some() || resumed.is_none() || wants_own;
         let context = match (given, &resumed) {
             (Some(given), _) => Some(given),
-            (None, Some(resumed)) => resumed.context.clone(),
-            (None, None) => self.scope.within(self.inherited_context()).await??,
+            (None, Some(resumed)) if !wants_own => context_of(resumed)?,
+            (None, _) => self.scope.within(self.inherited_context()).await??,
         };
         // Eight bytes a token is more than any text has.
         if let Some(context) = context

@@ -69,8 +69,7 @@ pub struct Needs {
 }
 
 /// The state of the run, for the footer.
-#[derive(Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
+#[derive(Debug)]
 pub struct Summary {
     pub running: usize,
     pub totals: Totals,

@@ -138,17 +138,15 @@ impl Supervisor {
         outcome
     }
 
-    /// Changes a child's record, if memory holds it.
-    pub(super) fn amend(self: &Arc<Self>, id: &ChildId, change: impl FnOnce(&mut Record)) {
-        let mut tree = self.tree.lock();
+    /// Changes a child's record, in memory and in the store.
+    pub(super) async fn amend(self: &Arc<Self>, id: &ChildId, change: impl FnOnce(&mut Record)) {
+        let Ok(Some(job)) = self.job(id).await else { return };
+        let (mut tree, mut recalled) = (self.tree.lock(), job.record());
         if let Some(node) = tree.live.get(id) {
             return change(&mut node.record.lock());
         }
-        let Some(finished) = tree.finished.iter_mut().rfind(|finished| finished.outcome.record.id == *id)
-        else {
-            return;
-        };
-        let record = &mut Arc::make_mut(&mut finished.outcome).record;
+        let held = tree.finished.iter_mut().rfind(|finished| finished.outcome.record.id == *id);
+        let record = held.map_or(&mut recalled, |finished| &mut Arc::make_mut(&mut finished.outcome).record);
         change(record);
         let record = record.clone();
         drop(tree);

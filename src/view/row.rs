@@ -1,9 +1,9 @@
 //! What the [`Row`] of one child or map says, and how much of a map remains.
 
 use super::line::{Line, Span, Tone, shorten};
-use crate::ledger::Spend;
 use crate::money::Usd;
 use crate::record::{Progress, Record, Status};
+use crate::spend::Spend;
 use crate::text::plural;
 
 const BAR_CELLS: u64 = 20;
@@ -163,7 +163,7 @@ fn bar(Progress { total, ok, failed, .. }: Progress, cells: u64, status: Status)
 
 /// What a running map has still to do, at the pace of the pieces that it has paid for.
 pub fn remaining(record: &Record, moment: Moment) -> Option<String> {
-    let Progress { total, ok, failed, reused, round } =
+    let Progress { total, ok, failed, reused, round, .. } =
         record.progress.filter(|_| record.status == Status::Running)?;
     if round > 0 {
         return Some(format!("combining the answers, round {round}"));

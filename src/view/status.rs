@@ -6,11 +6,11 @@ use serde::Deserialize;
 
 use super::line::{Line, Span, Tone};
 use crate::doctor::{Check, Health};
-use crate::ledger::Spend;
 use crate::model::{Billing, Model};
 use crate::money::Usd;
 use crate::reduce::Stats;
 use crate::settings::Reduce;
+use crate::spend::Spend;
 use crate::text::plural;
 
 /// A footer that says more than this drops its hint, to fit 80 columns.

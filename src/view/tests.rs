@@ -1,10 +1,10 @@
 use serde_json::json;
 
 use super::*;
-use crate::ledger::Spend;
 use crate::record::{Progress, Record, Status};
 use crate::reduce::Stats;
 use crate::settings::Reduce;
+use crate::spend::Spend;
 
 const MOMENT: Moment = Moment { now: 10_000, concurrency: 8 };
 

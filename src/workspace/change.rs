@@ -12,6 +12,7 @@ use super::git::{Commit, Oid};
 use super::install::Ending;
 use super::{Error, Pool, Result, records};
 use crate::ids::{ChangeId, ChildId, RunId};
+use crate::record::ChangeRef;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Change {
@@ -30,6 +31,17 @@ pub struct Change {
     pub notes: Vec<String>,
     #[serde(skip)]
     pub(super) stored: Stored,
+}
+
+impl From<&Change> for ChangeRef {
+    fn from(change: &Change) -> Self {
+        Self {
+            id: change.id.clone(),
+            files: change.files.clone(),
+            patch_file: change.patch_file.clone(),
+            applied: change.applied,
+        }
+    }
 }
 
 /// The part of a change's record that only the pool reads.

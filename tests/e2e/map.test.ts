@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
 import { assertDollars, call, isChild, PI, seeded, story, until, world } from "../kit/index.ts";
 
@@ -60,6 +61,9 @@ test("after a kill halfway, a repeat over 100 MB is exact and pays only for the 
   const first = w.start(PI, [...w.loads, "-p", "Start"]);
   first.process.stdin.end();
   await until(() => w.model.count > 600);
+  const store = new DatabaseSync(`${w.agentDir}/recursive/store.sqlite`, { timeout: 10_000 });
+  await until(() => store.prepare("SELECT count(*) AS kept FROM pieces").get().kept === 550);
+  store.close();
   first.process.kill("SIGKILL");
   await first.ended;
   stall = false;
@@ -67,7 +71,7 @@ test("after a kill halfway, a repeat over 100 MB is exact and pays only for the 
   const [{ structured, text }] = (await w.pi("Start", { RLM_BUDGET: "55" })).results;
   assert.equal(structured.answer, `${expected}`);
   assert.match(text, /\d+ reused/);
-  assert.ok(answered >= structured.total && answered <= structured.total + 64, `${answered} for ${structured.total}`);
+  assert.equal(answered, structured.total);
 });
 
 test("files as people save them give right pieces", async (t) => {
@@ -237,4 +241,36 @@ test("a map with writing children edits 30 files, and one apply takes them all",
   );
   assert.deepEqual([before.text, applied.structured.changes.length], ["(no output)", 30]);
   assert.equal(w.sh("cat src/*.js | grep -c ^const"), "30\n");
+});
+
+test("a glob's binary files cost nothing and are counted, and a pipe is refused", async (t) => {
+  const script = story({
+    Start: [map({ prompt: "Look", glob: "*.*" }), map({ prompt: "Look", file: "pipe" })],
+    Look: "seen",
+  });
+  const w = await world(t, script, { files: { "a.txt": "a\n" }, env: { RLM_BUDGET: "1" } });
+  w.write({ "z.png": Buffer.alloc(20e6) });
+  w.sh("mkfifo pipe");
+  const [{ structured }, pipe] = (await w.pi("Start")).results;
+  assert.deepEqual([structured.status, structured.total, structured.skipped], ["ok", 1, 1]);
+  assert.match(pipe.text, /^pipe is not a regular file/);
+});
+
+test("a map that needs more agents than are left is refused before it spends", async (t) => {
+  const script = story({ Start: [map({ prompt: "Look", items: ["a", "b", "c"], tools: "read" })], Look: "seen" });
+  const w = await world(t, script, { env: { RLM_MAX_AGENTS: "2" } });
+  assert.match((await w.pi("Start")).results[0].text, /RLM_MAX_AGENTS.*Nothing was spent/s);
+  assert.equal(w.model.asked("Look").length, 0);
+});
+
+test("a finished map leaves alone what an unfinished one with the same prompt has paid for", async (t) => {
+  let failing = true;
+  const [first, other] = [["one", "two"], ["three"]].map((items) => map({ prompt: "Look", items }));
+  const look = (request) => (failing && request.task.includes("two") ? { status: 400 } : "seen");
+  const again = () => {
+    failing = false;
+    return first;
+  };
+  const w = await world(t, story({ Start: [first, other, again], Look: look }));
+  assert.match((await w.pi("Start")).results[2].text, /1 reused/);
 });

@@ -80,7 +80,7 @@ test("quitting stops a growing tree", async (t) => {
 });
 
 test("RLM_TIMEOUT stops a growing tree, background children too", async (t) => {
-  const { w, pi } = await growingTree(t, { RLM_TIMEOUT: "4s" });
+  const { w, pi } = await growingTree(t, { RLM_TIMEOUT: "12s" });
   await until(() => pi.answer === "stopped" && pi.events.at(-1).type !== "message_end");
   await sleep(500);
   await assertStopped(w);
@@ -171,4 +171,27 @@ test("sessions that have ended are freed, with all that their children left", as
     await pi.send({ type: "prompt", message: "/weigh" });
     return Number(w.read("kept")) <= 4;
   });
+});
+
+test("after /reload a change's state is kept current, and a resume says what the child would miss", async (t) => {
+  const jobs = (action) => call("rlm_jobs", { action, id: "c1" });
+  const again = (more) => ask({ prompt: "Again", resume: "c1", ...more });
+  const context = "x".repeat(20_000);
+  const script = story({
+    Start: [ask({ prompt: "Edit", context }), again({ tools: "read" })],
+    Edit: [call("write", { path: "made", content: "x" })],
+    Next: [jobs("apply"), jobs("result"), again(), again({ context })],
+    Again: "resumed",
+  });
+  const extensions = ['pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });'];
+  const w = await world(t, script, { repo: "git", extensions });
+  const pi = w.rpc();
+  await pi.prompt("Start");
+  await pi.send({ type: "prompt", message: "/again" });
+  await pi.prompt("Next");
+  const [, blind, , result, bare, resumed] = pi.results;
+  assert.match(blind.text, /^c1 would not see its own change/);
+  assert.equal(result.structured.results[0].change.applied, true);
+  assert.match(bare.text, /^The context of c1 is no longer held/);
+  assert.equal(resumed.structured.answer, "resumed");
 });

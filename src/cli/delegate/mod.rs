@@ -20,15 +20,13 @@ use self::job::Job;
 use self::progress::Spinner;
 use super::os::{self, Interrupts};
 use super::output::{self, note};
-use crate::fault::Fault;
+use crate::fault::{Fault, INTERRUPTED, TIMED_OUT};
 use crate::host::ToolOutput;
 use crate::launcher::{self, Served};
 use crate::settings::{Settings, Sources};
 use crate::socket::client::{Receiver, Sender};
 use crate::socket::{Endpoint, Request, Response, ToolCall};
 
-const TIMED_OUT: u8 = 124;
-const INTERRUPTED: u8 = 130;
 /// How long a cancelled call may take to say what it has kept.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 

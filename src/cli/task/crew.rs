@@ -12,8 +12,8 @@ use crate::cli::run::{Bounds, interrupts, one_line, spinner};
 use crate::fault::Fault;
 use crate::home::Home;
 use crate::ids::TaskId;
-use crate::ledger::Spend;
 use crate::run::{self, Progress, Runner, UNTRUSTED};
+use crate::spend::Spend;
 use crate::tasks::{Crew, Desk, News, Outcome, Plan, Status};
 
 /// Work the ready tasks and land them, until none is ready

@@ -134,7 +134,7 @@ impl Mapping {
         supervisor.leave(node, outcome)
     }
 
-    /// A reduce runs only over every piece, so its answer never hides a gap.
+    /// A reduce runs only over every piece, so its answer leaves out only skipped files.
     async fn work(
         self: &Arc<Self>,
         pieces: Pieces,

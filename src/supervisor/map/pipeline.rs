@@ -118,6 +118,7 @@ impl Mapping {
                     Output::Rows(rows) => rows,
                     Output::Skipped { source, reason } => {
                         results.skip(&source, &reason);
+                        self.progress(|progress| progress.skipped += 1);
                         continue;
                     }
                 };

@@ -61,6 +61,7 @@ pub struct Plan {
 }
 
 /// What a map would send.
+#[derive(Clone, Copy)]
 struct Size {
     count: u64,
     bytes: u64,
@@ -93,15 +94,15 @@ impl Call {
             overlap: map.overlap,
         };
         let (source, label, context) = self.source(map).await?;
-        let scope =
-            blake3::hash(format!("{:?}", (&map.prompt, &map.file, &map.glob, model.name())).as_bytes())
-                .into();
+        // A map that ends deletes the kept answers of its scope, so no other map may have it.
+        let scope = format!("{:?}", (&map.prompt, &map.schema, &source, &options, model.name()));
+        let scope = blake3::hash(scope.as_bytes()).into();
         let task = Arc::new(Task { prompt: map.prompt.clone(), schema, model, label });
         let open = move || split::pieces(source.clone(), options.clone());
         let pieces = blocking(open.clone()).await?;
         let count = pieces.estimated_count();
         let by_size = Size { count, bytes: pieces.total_bytes() + count * task.prompt.len() as u64 };
-        self.afford(&task, by_size, map.matching.is_some(), open).await?;
+        self.afford(map, &task, by_size, open).await?;
         Ok(Plan { task, pieces, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
     }
 
@@ -112,7 +113,14 @@ impl Call {
             map.items.as_ref().filter(|items| !items.is_empty() || (file.is_none() && map.glob.is_none()));
         match (file, &map.glob, items) {
             (Some(file), None, None) => {
-                Ok((Source::File(self.readable(file).await?), Some(file.clone()), None))
+                let path = self.readable(file).await?;
+                // Opening a pipe may never return, and a source may be read twice.
+                if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+                    return Err(
+                        Fault::new(format!("{file} is not a regular file")).with_fix("Save it to one first.")
+                    );
+                }
+                Ok((Source::File(path), Some(file.clone()), None))
             }
             (None, Some(glob), None) => {
                 let pattern = self.supervisor.unmap(&self.agent.id, glob).unwrap_or_else(|| glob.clone());
@@ -141,32 +149,34 @@ impl Call {
         }
     }
 
-    /// File sizes settle most cases at once. If they are too much, but `match` or the answers of an
-    /// unfinished map may spare some of it, the source is read through to count what is left.
+    /// File sizes settle most cases at once. If they are too much, but `match`, a glob's binary files or
+    /// the answers of an unfinished map may spare some of it, the source is read through to count what is left.
     async fn afford(
         &self,
+        map: &Map,
         task: &Arc<Task>,
         by_size: Size,
-        narrowed: bool,
         open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
     ) -> Result<(), Fault> {
         let model = &task.model;
-        let fits = |bytes: u64| {
-            let tokens = bytes / SPARSE_BYTES_PER_TOKEN;
+        let has_tools = map.tools != Access::None;
+        let fits = |Size { count, bytes }| {
+            let (tokens, agents) = (bytes / SPARSE_BYTES_PER_TOKEN, if has_tools { count } else { 0 });
             Ledger::afford(
                 &self.account,
-                PerLimit([model.input_cost(tokens).0, tokens, 0, 0]),
+                PerLimit([model.input_cost(tokens).0, tokens, agents, agents]),
                 model.billing(),
             )
         };
-        if fits(by_size.bytes).is_ok() {
+        if fits(by_size).is_ok() {
             return Ok(());
         }
+        let is_rough = map.matching.is_some() || map.glob.is_some() || has_tools;
         let (store, task, stop) =
             (self.supervisor.kept_answers().await, task.clone(), self.scope.stop.clone());
         let Size { count, bytes } = blocking(move || {
             let (kept, mut count, mut bytes) = (Kept::open(&store), 0, 0);
-            if !narrowed && kept.is_empty() {
+            if !is_rough && kept.is_empty() {
                 return Ok(by_size);
             }
             for item in open()?.take_while(|_| !stop.is_cancelled()) {
@@ -178,7 +188,11 @@ impl Call {
             Ok::<_, split::Error>(Size { count, bytes })
         })
         .await?;
-        match self.supervisor.with_consent(&self.account, || std::future::ready(fits(bytes))).await {
+        match self
+            .supervisor
+            .with_consent(&self.account, || std::future::ready(fits(Size { count, bytes })))
+            .await
+        {
             Err(Refusal::Exceeded(exceeded)) => {
                 let (size, name) = (
                     format!("{}, {:.1} MB", plural(count as usize, "piece"), bytes as f64 / 1e6),

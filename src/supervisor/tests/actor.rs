@@ -176,8 +176,8 @@ impl Stage {
     async fn request(&self, child: &ChildId) -> Stop {
         let (supervisor, model) = (self.supervisor(), self.model.lock().clone());
         let (bytes, thinking_tokens) = (self.upto(30_000), self.upto(1) * 2048);
-        let cappable = !self.chance(|odds| odds.fault / 4.0);
-        let request = Request { model, bytes, thinking_tokens, cappable, ..Request::default() };
+        let ignores_cap = self.chance(|odds| odds.fault / 4.0);
+        let request = Request { model, bytes, thinking_tokens, ignores_cap, ..Request::default() };
         let mut outgrown = None;
         loop {
             let Permit::Granted { id, cap } =
