@@ -4,6 +4,8 @@ import { provide, TEST_PROGRAMS } from "./programs.ts";
 import { run } from "./shell.ts";
 
 provide(TEST_PROGRAMS);
+// A run can be repeated. Set another seed to explore.
+process.env.PROPTEST_RNG_SEED ??= "1";
 const steps: [string, ...string[]][] = [
   ["cargo", "fmt", "--check"],
   ["biome", "ci", "--colors=off", "--error-on-warnings"],

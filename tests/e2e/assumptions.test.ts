@@ -175,10 +175,10 @@ test("Esc empties Pi's queue, and a background result that waited there is kept"
     Start: [ask({ prompt: "Quick", background: true }), () => busy.resolve() ?? { text: "Busy", fault: "hang" }],
     Quick: () => busy.promise.then(() => "the finding"),
   });
-  const w = await world(t, script);
+  const w = await world(t, script, { env: { PI_TRACE_FILE: "../trace" }, files: { "../trace": "" } });
   const pi = await terminal(w);
   await pi.enter("Start");
-  await until(() => w.model.asked("Quick")[0]?.ended);
+  await until(() => w.read("../trace").includes("COMPLETED"));
   await pi.hides("1 running");
   await pi.press("Escape");
   await pi.shows("aborted");

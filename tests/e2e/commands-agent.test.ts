@@ -130,7 +130,7 @@ test("no change to its environment lifts a child's limits", async (t) => {
 });
 
 test("a command's variables lower the limits, and never raise them", async (t) => {
-  const commands = `RLM_BUDGET=0.0000001 rlm_query Hi; rlm_query --timeout 1 Hang; echo $?
+  const commands = `RLM_BUDGET=0.0000001 rlm_query Hi; rlm_query --timeout 3 Hang; echo $?
     RLM_MAX_CALLS=off rlm_query Hi; RLM_MAX_CALLS=99 rlm_query Hi; RLM_MAX_CALLS=off rlm_query Hi`;
   const script = story({ Go: bash(commands), Hi: "hello", Hang: { fault: "hang" } });
   const w = await world(t, script, { env: { ...env, RLM_MAX_CALLS: "3" } });

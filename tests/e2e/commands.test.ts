@@ -131,7 +131,7 @@ test("a slow pipeline is awaited, and a caller's silent pipe is not", async (t) 
     sh("{ sleep 8; echo late; } | rlm_query Repeat"),
     w.start(YPI, ["query", "Repeat"]).ended,
     sh(callersFifo),
-    sh("rlm_query --timeout 1 --context-file <(sleep 8) Repeat"),
+    sh("mkfifo never; rlm_query --timeout 1 --context-file /dev/fd/3 Repeat 3<>never"),
   ]);
   assert.deepEqual(seen(slow), { code: 0, stdout: "late\n", stderr: "" });
   for (const run of [socket, fifo]) {
@@ -220,7 +220,7 @@ test("an --async job leaves a sentinel with its exit code, however it ends", asy
     process.kill(job.pid, signal);
     assert.equal(await sentinel(w, job), code);
   }
-  await until(() => w.files("../agent/recursive/scratch").length === 0, "the killed job's Pi to end");
+  await until(() => w.sh("ls ../agent/recursive/scratch") === "", "the killed job's Pi to end");
 
   const refused = await sh("RLM_MAX_CALLS=0 rlm_query --async Repeat");
   assert.deepEqual([refused.code, await sentinel(w, JSON.parse(refused.stdout))], [1, "1\n"]);
@@ -308,7 +308,7 @@ test("PI_TRACE_FILE has the lines of ypi 0.6, two for each child", async (t) => 
   });
   const { w, sh } = await terminal(t, script, { repo: "git" });
   const env = { PI_TRACE_FILE: join(w.dir, "trace.log") };
-  await sh("ypi -p Go; RLM_SHARED_SESSIONS=0 RLM_TIMEOUT=1 rlm_query --tools none Hang", env);
+  await sh("ypi -p Go; RLM_SHARED_SESSIONS=0 RLM_TIMEOUT=3 rlm_query --tools none Hang", env);
   assert.equal(w.read("a.txt"), "new\n");
   const lines = w.read(env.PI_TRACE_FILE).split("\n");
   assert.match(lines[0], /^\[\d\d:\d\d:\d\d\.\d{3}\] depth=0→1 PID=\d+ call=1 trace=\w+ .*prompt: Edit$/);

@@ -12,10 +12,10 @@ test("a headless run waits for background children, whose results arrive togethe
     story({
       "Result of": ({ task }) => task,
       Start: [{ calls }, "waiting"],
-      Slow: ({ task }) =>
-        until(() => w.model.asked("Start").length === 2).then(() => task.split(/\s/)[1].toUpperCase()),
+      Slow: ({ task }) => allAsked.then(() => task.split(/\s/)[1].toUpperCase()),
     }),
   );
+  const allAsked = until(() => w.model.count === 5);
   const run = await w.pi("Start");
   assert.deepEqual(
     run.results.map(({ structured }) => structured.status),
@@ -69,10 +69,14 @@ test("wait, result, list and cost report a job, and a result that was waited for
     story({
       "Result of": "again",
       Start: steps,
-      Slow: () => until(() => w.model.asked("Start").length === 3).then(() => ({ text: "late", delay: 200 })),
+      Slow: () =>
+        run
+          .event(({ type, args }) => type === "tool_execution_start" && args.action === "wait")
+          .then(() => ({ text: "late", delay: 200 })),
     }),
   );
-  const run = await w.pi("Start");
+  const run = w.rpc();
+  await run.prompt("Start");
   const [, early, waited, result, list, cost] = run.results;
   assert.match(early.text, /^c1 running/);
   assert.deepEqual([waited.structured.results[0].answer, result.text], ["late", waited.text]);

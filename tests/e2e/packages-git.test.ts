@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { test } from "node:test";
-import { call, ROOT, story, world } from "../kit/index.ts";
+import { call, ROOT, story, until, world } from "../kit/index.ts";
 import { equip, WITH_PI } from "../kit/registry.ts";
 
 const script = story({ Delegate: call("rlm_query", { prompt: "What is 2 + 2?" }), "2 + 2": "4", Greet: "Hello" });
@@ -105,7 +105,7 @@ test("pi install from a git URL", async (t) => {
     const running = w.start("pi", [...w.loads, "--mode", "rpc"], { ...withRust, PI_OFFLINE: "1" });
     await running.event(({ message }) => /is building/.test(message));
     await running.prompt("Greet.");
-    await running.event(({ message }) => /is built\. Run \/reload/.test(message));
+    await until(() => /is built\. Run \/reload/.test(running.stdout), "the build", 600);
     assert.equal((await w.run(join(clone, "native/ypi"), [])).stdout, "updated\n");
     await running.send({ type: "prompt", message: "/again" });
     await running.prompt("Delegate.");

@@ -28,7 +28,7 @@ for (const [mode, top, child] of [
   ["all", true, true],
 ]) {
   test(`RLM_REDUCE=${mode ?? ""} reduces for the top agent: ${top}, for a child: ${child}`, async (t) => {
-    const run = bash("sh import.sh 200");
+    const run = bash("sh import.sh 200 2>&1");
     const script = story({ Start: [run, call("rlm_query", { prompt: "Import." }), "done"], Import: [run, "done"] });
     const w = await world(t, script, { files, repo: "git" });
     await w.pi("Start.", { RLM_REDUCE: mode });

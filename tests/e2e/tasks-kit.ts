@@ -36,6 +36,8 @@ export function landed(w: World, repo: string): string[][] {
   const log =
     repo === "git"
       ? w.sh("git log --reverse --format='%H%n%B' main")
-      : w.sh(`jj log --no-graph --reversed -r ::main -T 'commit_id ++ "\\n" ++ description ++ "\\n"'`);
+      : w.sh(
+          `jj log --ignore-working-copy --no-graph --reversed -r ::main -T 'commit_id ++ "\\n" ++ description ++ "\\n"'`,
+        );
   return [...log.matchAll(/^([0-9a-f]{40})\n.*\n\nTask: (\S+)/gm)].map(([, commit, id]) => [id, commit]);
 }

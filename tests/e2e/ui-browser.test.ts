@@ -73,6 +73,7 @@ test("changes of earlier sessions are viewed, applied and, after a question, dis
   await pi.shows(/conflict[^─]*three\.txt/i, "changes 1");
   assert.deepEqual([w.read("three.txt"), kept()], ["from the user\n", 1]);
   await pi.press("Escape");
+  await pi.hides("esc close");
   await pi.enter("What now?");
   await pi.shows("Nothing.");
   assert.match(w.model.asked("What now")[0].raw, /The user applied .*one\.txt.*The user discarded .*two\.txt/);
@@ -114,6 +115,7 @@ test("a limit that is changed in the browser holds, and a bad value is asked aga
   await pi.press("Escape");
   await pi.shows("No children yet");
   await pi.press("Escape");
+  await pi.hides("esc close");
   await pi.enter("Delegate.");
   await pi.shows("Max calls exceeded", "All done.");
   assert.equal(w.model.asked("Anything").length, 0);

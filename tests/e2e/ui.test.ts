@@ -22,11 +22,12 @@ test("a call is a live tree, then a diff, and is drawn again after /reload and a
   const pi = await terminal(w);
   assert.doesNotMatch(pi.screen(), /^rlm /m);
   await pi.enter("Delegate.");
-  const live = await pi.shows(
+  await pi.shows(
     /● c1 running · rlm_query +main +\d+s +\$0\.\d+/,
     /└ ● c2 Look around · bash until .*… +other +\d+s +\$0\.\d+/,
     /^rlm 2 running · \$0\.\d+ of \$20\.00 · you \$0\.\d+$/m,
   );
+  const live = await pi.hides("In the background");
   assert.equal(live.split("until").length, 2, "a child's tool call has no box of its own");
   w.write({ "../go": "" });
   const ended = [/✓ c1 ok/, /└ ✓ c2 Look around/, "Mended.", /a\.txt\n.*@@.*\n -old\n \+new/, "All done."];

@@ -14,12 +14,16 @@ export interface ToolResult {
 }
 
 /** Resolves with the first truthy value of `probe`. */
-export async function until<T>(probe: () => T | Promise<T>, what = String(probe)): Promise<NonNullable<T>> {
-  for (const started = Date.now(); Date.now() - started < 60_000; await sleep(10)) {
+export async function until<T>(
+  probe: () => T | Promise<T>,
+  what = String(probe),
+  seconds = 60,
+): Promise<NonNullable<T>> {
+  for (const started = Date.now(); Date.now() - started < seconds * 1000; await sleep(10)) {
     const value = await probe();
     if (value) return value;
   }
-  throw new Error(`Waited a minute for ${what}`);
+  throw new Error(`Waited ${seconds} s for ${what}`);
 }
 
 export class Running {

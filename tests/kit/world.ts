@@ -1,11 +1,12 @@
 /** A user's machine in a temporary directory: a home, a project, and a Pi that knows only the scripted model. */
 
 import { execFileSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { PRICE, type Script, ScriptedModel } from "./model.ts";
-import { type Json, Running } from "./process.ts";
+import { type Json, Running, until } from "./process.ts";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
 export const PI = join(ROOT, "node_modules", ".bin", "pi");
@@ -170,7 +171,13 @@ export class World {
     for (const running of this.started) running.process.kill("SIGKILL");
     this.model.close();
     await Promise.allSettled(this.started.map((running) => running.ended));
-    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+    // What those programs started may still be writing there.
+    const removed = (): Promise<boolean> =>
+      rm(this.dir, { recursive: true, force: true }).then(
+        () => true,
+        () => false,
+      );
+    await until(removed);
   }
 }
 
