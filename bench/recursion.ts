@@ -10,7 +10,7 @@ const TRIPS = 40;
 const CHILDREN = 64;
 const MODEL_MS = 500;
 const ROUNDS = 7;
-const STARTS = 61;
+const STARTS = 201;
 
 interface Product {
   name: string;

@@ -6,14 +6,15 @@ import { join } from "node:path";
 import { PI, ROOT, type World, world } from "../tests/kit/index.ts";
 
 const TASKS = 10_000;
-const ROUNDS = 21;
+/** A start of Pi varies by more than `ypi run` adds to it. */
+const STARTS = 201;
 const ypi: string = join(ROOT, "target/release/ypi");
 const closers: (() => Promise<void>)[] = [];
 const make = (): Promise<World> => world({ after: (close) => closers.push(close) }, () => "ok", { repo: "git" });
 
-async function time(commands: Record<string, () => unknown>): Promise<void> {
+async function time(commands: Record<string, () => unknown>, rounds = 21): Promise<void> {
   const times = Object.values(commands).map((): number[] => []);
-  for (let round = 0; round <= ROUNDS; round++) {
+  for (let round = 0; round <= rounds; round++) {
     for (const [index, command] of Object.values(commands).entries()) {
       const start = performance.now();
       await command();
@@ -22,7 +23,7 @@ async function time(commands: Record<string, () => unknown>): Promise<void> {
   }
   const row = (command: string, index: number): object => {
     const sorted = times[index].sort((a, b) => a - b).map((ms) => Number(ms.toFixed(1)));
-    return { command, "median ms": sorted[ROUNDS >> 1], "least ms": sorted[0] };
+    return { command, "median ms": sorted[rounds >> 1], "least ms": sorted[0] };
   };
   console.table(Object.keys(commands).map(row));
 }
@@ -60,11 +61,12 @@ try {
     async (): Promise<void> =>
       assert.equal((await w.run(command, [...args, "Hello"])).stdout, "ok\n");
   console.log("One prompt, with a model that answers at once. The target is 30 ms more than pi -p.");
-  await time({
+  const ways = {
     "pi -p": answers(PI, "-p"),
     "pi -p, with the extension": answers(PI, ...w.loads, "-p"),
     "ypi run": answers(ypi, "run"),
-  });
+  };
+  await time(ways, STARTS);
 } finally {
   for (const close of closers) await close();
 }

@@ -1,12 +1,12 @@
 /** Loads the Rust addon, and registers the recursion tools, how they are drawn, and `/rlm`. */
 
 import type { ExtensionAPI, ToolRenderers } from "@earendil-works/pi-coding-agent";
-import { type Addon, DRAWN, Top } from "./host/top.ts";
+import type { Addon } from "./host/top.ts";
 
 const PRESENT = "pi-recursive:present";
 const SUBCOMMANDS = ["doctor", "limits", "set", "read", "steer", "cancel", "diff", "apply", "discard"];
 
-export default function recursive(pi: ExtensionAPI): void {
+export default async function recursive(pi: ExtensionAPI): Promise<void> {
   // The ypi launcher brings one copy, and the user may have installed another.
   const roll = { present: false };
   pi.events.emit(PRESENT, roll);
@@ -15,6 +15,8 @@ export default function recursive(pi: ExtensionAPI): void {
   const addon = loadAddon(pi);
   if (!addon) return;
   pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true }));
+  // Pi's loader takes an absolute path sooner than it resolves a relative one.
+  const { DRAWN, Top }: typeof import("./host/top.ts") = await import(`${import.meta.dirname}/host/top.ts`);
   const top = new Top(pi, addon);
   for (const declaration of JSON.parse(addon.tools())) top.register(declaration);
 

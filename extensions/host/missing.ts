@@ -108,6 +108,6 @@ async function joinSession({ pi, event, ctx }: Missing): Promise<void> {
     if (name === "session_start") missed.push(handler);
     return pi.on(name, handler as () => void);
   };
-  recursive({ ...pi, on } as ExtensionAPI);
+  await recursive({ ...pi, on } as ExtensionAPI);
   for (const handler of missed) await handler(event, ctx);
 }

@@ -2,7 +2,7 @@
  * The top agent's session: its events, and the supervisor that serves it.
  *
  * Each file costs Pi's loader over half a millisecond, so this is the only one that the entry point imports,
- * and it holds only what the first request needs. `Host` and `Ui` load when they are wanted.
+ * and it holds only what the first request needs. `Host`, `Delegation` and `Ui` load when they are wanted.
  */
 
 import type { Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
@@ -12,6 +12,7 @@ import type { Component } from "@earendil-works/pi-tui";
 import type { Core } from "../../index.d.ts";
 import type { ChosenLimit } from "../ui/dialogs.ts";
 import type { Ui } from "../ui/ui.ts";
+import type { Delegation } from "./delegation.ts";
 import type { Host } from "./host.ts";
 import type { Command, Needs, Session } from "./protocol.d.ts";
 import type { Stream } from "./runtime.ts";
@@ -45,6 +46,7 @@ export interface Live {
   prompt?: Pi.BuildSystemPromptOptions;
   host?: Host;
   loading?: Promise<Host>;
+  preload?: NodeJS.Timeout;
 }
 
 function own(settings: object): unknown {
@@ -84,6 +86,10 @@ export class Top {
     return live.host ?? live.loading;
   }
 
+  private async delegation(live: Live | undefined = this.live): Promise<Delegation> {
+    return (await this.host(live)).delegation();
+  }
+
   loadUi(): Promise<Ui> | undefined {
     const { live } = this;
     this.uiWanted = true;
@@ -118,7 +124,7 @@ export class Top {
       reachesTools: ({ prompt }) => (prompt === undefined ? [] : "all"),
       execute: async (...call) => {
         if (this.live?.ctx.hasUI && DRAWN.test(declaration.name)) void this.loadUi()?.then((ui) => ui.wake());
-        return (await this.host()).call(declaration.name, ...call);
+        return (await this.delegation()).call(declaration.name, ...call);
       },
     });
   }
@@ -176,7 +182,7 @@ export class Top {
     if (options?.onPayload && options.sessionId === live.ctx.sessionManager.getSessionId()) {
       live.request = { context, options };
     }
-    if (!live.loading) setTimeout(() => void Promise.resolve(this.host(live)).catch(() => {}), PRELOAD_MS).unref();
+    live.preload ??= setTimeout(() => void this.delegation(live).catch(() => {}), PRELOAD_MS).unref();
     return (live.host?.topStream ?? live.original).apply(live.runtime, request);
   }
 
@@ -201,7 +207,7 @@ export class Top {
 
   private async run(live: Live, id: number, command: Command): Promise<void> {
     try {
-      if (command.do !== "notify") return live.core.reply(id, await (await this.host(live)).run(command));
+      if (command.do !== "notify") return live.core.reply(id, await (await this.delegation(live)).run(command));
       if (live.ctx.hasUI) live.ctx.ui.notify(command.text, "warning");
       else console.error(`pi-recursive: ${command.text}`);
       live.core.reply(id, null);

@@ -192,6 +192,11 @@ impl Ledger {
         self.session.books.lock().own
     }
 
+    /// Opens the pot ahead of the first request, which reports a failure itself.
+    pub fn prepare(&self) {
+        self.decide(|| ()).ok();
+    }
+
     fn decide<T>(&self, decision: impl FnOnce() -> T) -> Result<T, store::Error> {
         let mut turn = self.turn.lock();
         let Some(pot) = turn.as_mut() else { return Ok(decision()) };

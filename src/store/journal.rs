@@ -80,6 +80,8 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, queue: &Receiver<Entry>) {
+        // If this fails, the first write tries again and reports it.
+        opened(&mut self.stores[0], &Store::path(&self.outlets.home)).ok();
         while let Ok(first) = queue.recv() {
             if matches!(first, Entry::Event(..)) {
                 std::thread::park_timeout(GATHER);

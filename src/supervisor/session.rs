@@ -137,6 +137,12 @@ impl Supervisor {
             supervisor.notify(fault);
         }
         supervisor.carry_over();
+        if supervisor.launch.run.is_some() {
+            // Its first request needs the store, which can open while Pi gets ready.
+            let ledger = supervisor.ledger.clone();
+            tokio::task::spawn_blocking(move || ledger.prepare());
+            supervisor.journal.get_or_init(|| supervisor.start_journal());
+        }
         *supervisor.upkeep.lock() = Some(tokio::spawn(supervisor.clone().tidy()));
         supervisor
     }

@@ -1,0 +1,171 @@
+/** Takes tool calls to the addon, and carries out its commands with Pi's APIs. */
+
+import { setMaxListeners } from "node:events";
+import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import { contentText } from "@earendil-works/pi-ai";
+import type * as Pi from "@earendil-works/pi-coding-agent";
+import { watch } from "../ui/watch.ts";
+import { Child } from "./child.ts";
+import type { Host } from "./host.ts";
+import { synthetic } from "./models.ts";
+import type * as P from "./protocol.d.ts";
+import type { Stream } from "./runtime.ts";
+import type { Origin } from "./tools.ts";
+
+type Of<Name> = Extract<P.Command, { do: Name }>;
+type Call = Parameters<Pi.ToolDefinition["execute"]>;
+
+export class Delegation {
+  private readonly host: Host;
+  private readonly children = new Map<string, Child>();
+  private readonly maps = new Map<string, { stop: AbortController; stream: Stream }>();
+  private readonly origins = new Map<number, Origin>();
+  private calls = 0;
+
+  constructor(host: Host) {
+    this.host = host;
+  }
+
+  async call(tool: string, ...[id, args, signal, onUpdate, ctx]: Call): Promise<Pi.AgentToolResult<unknown>> {
+    const { core, pi } = this.host.live;
+    const hop = this.host.tools.hop(id);
+    const call = ++this.calls;
+    const caller: P.Caller = {
+      agent: hop?.agent ?? "top",
+      call,
+      ticket: hop?.ticket ?? null,
+      model: ctx.model ? this.host.models.describe(ctx.model, pi.getThinkingLevel()) : null,
+      tools: this.host.tools.facts(ctx),
+    };
+    signal?.throwIfAborted();
+    this.origins.set(call, { id, ctx });
+    if (tool === "rlm_serve") this.host.tools.shells.set("top", { id, ctx });
+    const cancel = (): void => core.cancel(call);
+    if (signal) setMaxListeners(0, signal);
+    signal?.addEventListener("abort", cancel);
+    const watched = hop ? undefined : watch(this.host.live, call, onUpdate);
+    const output = await core.call(tool, args, JSON.stringify(caller));
+    const { text, structured, isError } = output;
+    signal?.removeEventListener("abort", cancel);
+    if (caller.agent === "top") this.host.reportUsage();
+    hop?.onOutput?.(output);
+    return {
+      content: [{ type: "text", text }],
+      details: watched?.(output) ?? {},
+      structuredContent: (structured ?? undefined) as never,
+      isError,
+    };
+  }
+
+  run(command: Exclude<P.Command, Of<"notify">>): unknown {
+    switch (command.do) {
+      case "resolve":
+        return this.host.models.resolve(command.pattern, command.provider, command.thinking);
+      case "turn":
+        return this.turn(command);
+      case "complete":
+        return this.complete(command);
+      case "send":
+        return this.send(command);
+      case "abort":
+        this.maps.get(command.child)?.stop.abort();
+        return this.children.get(command.child)?.abort();
+      case "close":
+        return this.close(command.child);
+      case "tool":
+        return this.tool(command);
+      case "confirm":
+        return this.host.live.ctx.ui.confirm(command.title, command.message);
+      case "release":
+        return this.origins.delete(command.call);
+    }
+  }
+
+  private origin(call: number): Origin {
+    const origin = this.origins.get(call);
+    if (!origin) throw new Error("The call that started this child is gone");
+    return origin;
+  }
+
+  private async turn({ child: id, setup, message }: Of<"turn">): Promise<P.Reply> {
+    const child = (!setup && this.children.get(id)) || new Child(this.host, id);
+    if (setup) {
+      this.children.set(id, child);
+      const parent =
+        setup.fork === "top" ? this.host.live.request?.context : this.children.get(setup.fork ?? "")?.conversation;
+      await child.open(setup, this.origin(setup.call), parent?.messages ?? []);
+    }
+    return child.turn(message);
+  }
+
+  private async complete({ child, model: facts, system, messages: texts }: Of<"complete">): Promise<P.Reply> {
+    let map = this.maps.get(child);
+    if (!map) {
+      map = { stop: new AbortController(), stream: this.host.streamFor(child) };
+      setMaxListeners(0, map.stop.signal);
+      this.maps.set(child, map);
+    }
+    const model = this.host.models.find(facts);
+    const messages = texts.map((text, index): Message => {
+      const content = [{ type: "text" as const, text }];
+      return index % 2 ? synthetic(model, { content }) : { role: "user", content, timestamp: Date.now() };
+    });
+    const { timeoutMs, transport, thinkingBudgets, identity } = this.host.live.request?.options ?? {};
+    const reasoning = (
+      facts.thinking === "off" || !model.reasoning ? undefined : facts.thinking
+    ) as SimpleStreamOptions["reasoning"];
+    // Providers leave listeners on a request's signal, so none gets the map's own.
+    const stop = new AbortController();
+    const abort = (): void => stop.abort();
+    map.stop.signal.addEventListener("abort", abort);
+    // No piece is sent twice, so a cache entry would cost more and save nothing.
+    const options = {
+      timeoutMs,
+      transport,
+      thinkingBudgets,
+      identity,
+      reasoning,
+      signal: stop.signal,
+      cacheRetention: "none" as const,
+    };
+    const answer = await map.stream(model, { systemPrompt: system, messages }, options).result();
+    map.stop.signal.removeEventListener("abort", abort);
+    return this.host.meter.reply(answer);
+  }
+
+  private send({ agent, text, wake }: Of<"send">): boolean {
+    return agent === "top" ? this.host.send(text, wake) : (this.children.get(agent)?.steer(text) ?? false);
+  }
+
+  private async close(id: string): Promise<void> {
+    const child = this.children.get(id);
+    for (const known of [this.children, this.maps, this.host.tools.shells]) known.delete(id);
+    await child?.close();
+  }
+
+  private async tool({ agent, call, name, args, ticket, dry }: Of<"tool">): Promise<P.ToolOutput> {
+    const origin = call === null ? this.host.tools.shells.get(agent) : this.origin(call);
+    if (!origin)
+      throw new Error(
+        "This shell belongs to another extension, so its commands cannot pass the gates. Use the tool instead.",
+      );
+    let own: P.ToolOutput | undefined;
+    const onOutput = (output: P.ToolOutput): void => {
+      own = output;
+    };
+    const result = await this.host.tools.forward(
+      { agent, origin, name, ticket, dry, scripted: true, onOutput },
+      args as object,
+      undefined,
+    );
+    const text = contentText(result.content, "\n");
+    // Pi drops the structured result whenever a hook returns content. Words that a hook changed stay changed.
+    const kept =
+      own?.structured && own.text !== text ? { ...own.structured, answer: text, value: undefined } : own?.structured;
+    return {
+      text,
+      structured: result.structuredContent ?? kept ?? null,
+      isError: result.isError === true,
+    };
+  }
+}
