@@ -6,7 +6,7 @@ import { call, type Request, type Running, type World } from "../tests/kit/index
 import { inWorld, median, megabytes, round, startPi, verdict } from "./measure.ts";
 
 const PIECES = 10_000;
-const ROUNDS = 3;
+const ROUNDS = 9;
 
 /** The least that could do the job: 64 workers, and no limits, retries or results file. */
 const BARE_LOOP = `pi.registerTool({ name: "bare", label: "bare", description: "bare", parameters: { type: "object", properties: {} },

@@ -1,15 +1,13 @@
 /** Takes tool calls to the addon, and carries out its commands with Pi's APIs. */
 
 import { setMaxListeners } from "node:events";
-import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { watch } from "../ui/watch.ts";
 import { Child } from "./child.ts";
+import { Completions } from "./completions.ts";
 import type { Host } from "./host.ts";
-import { synthetic } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import type { Stream } from "./runtime.ts";
 import type { Origin } from "./tools.ts";
 
 type Of<Name> = Extract<P.Command, { do: Name }>;
@@ -18,7 +16,7 @@ type Call = Parameters<Pi.ToolDefinition["execute"]>;
 export class Delegation {
   private readonly host: Host;
   private readonly children = new Map<string, Child>();
-  private readonly maps = new Map<string, { stop: AbortController; stream: Stream }>();
+  private readonly maps = new Map<string, Completions>();
   private readonly origins = new Map<number, Origin>();
   private calls = 0;
 
@@ -68,7 +66,7 @@ export class Delegation {
       case "send":
         return this.send(command);
       case "abort":
-        this.maps.get(command.child)?.stop.abort();
+        this.maps.get(command.child)?.abort();
         return this.children.get(command.child)?.abort();
       case "close":
         return this.close(command.child);
@@ -98,39 +96,10 @@ export class Delegation {
     return child.turn(message);
   }
 
-  private async complete({ child, model: facts, system, messages: texts }: Of<"complete">): Promise<P.Reply> {
-    let map = this.maps.get(child);
-    if (!map) {
-      map = { stop: new AbortController(), stream: this.host.streamFor(child) };
-      setMaxListeners(0, map.stop.signal);
-      this.maps.set(child, map);
-    }
-    const model = this.host.models.find(facts);
-    const messages = texts.map((text, index): Message => {
-      const content = [{ type: "text" as const, text }];
-      return index % 2 ? synthetic(model, { content }) : { role: "user", content, timestamp: Date.now() };
-    });
-    const { timeoutMs, transport, thinkingBudgets, identity } = this.host.live.request?.options ?? {};
-    const reasoning = (
-      facts.thinking === "off" || !model.reasoning ? undefined : facts.thinking
-    ) as SimpleStreamOptions["reasoning"];
-    // Providers leave listeners on a request's signal, so none gets the map's own.
-    const stop = new AbortController();
-    const abort = (): void => stop.abort();
-    map.stop.signal.addEventListener("abort", abort);
-    // No piece is sent twice, so a cache entry would cost more and save nothing.
-    const options = {
-      timeoutMs,
-      transport,
-      thinkingBudgets,
-      identity,
-      reasoning,
-      signal: stop.signal,
-      cacheRetention: "none" as const,
-    };
-    const answer = await map.stream(model, { systemPrompt: system, messages }, options).result();
-    map.stop.signal.removeEventListener("abort", abort);
-    return this.host.meter.reply(answer);
+  private complete(command: Of<"complete">): Promise<P.Reply> {
+    const map = this.maps.get(command.child) ?? new Completions(this.host, command.child);
+    this.maps.set(command.child, map);
+    return map.complete(command);
   }
 
   private send({ agent, text, wake }: Of<"send">): boolean {
