@@ -1,9 +1,10 @@
 /** One child, 64 children and start-up, beside the peers: all at default settings, in a git repository, in one run. */
 
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { run } from "../scripts/shell.ts";
-import { type Call, type Options, type Request, ROOT, type Running } from "../tests/kit/index.ts";
+import { type Call, type Options, PI, type Request, ROOT, type Running } from "../tests/kit/index.ts";
 import { inWorld, median, megabytes, round, startPi, verdict } from "./measure.ts";
 
 const TRIPS = 40;
@@ -128,6 +129,28 @@ function startUps(
   );
 }
 
+/** What this product adds to the time until Pi takes input, which in RPC mode is its answer to a first command. */
+function untilReady(): Promise<number> {
+  return inWorld(
+    () => "hello",
+    options(ours),
+    async (world) => {
+      const time = async (load: string[]): Promise<number> => {
+        const [started, pi] = [performance.now(), world.start(PI, [...load, "--mode", "rpc"])];
+        pi.process.stdin.write('{"type":"get_state"}\n');
+        while (!pi.stdout.includes('"get_state"')) await once(pi.process.stdout, "data");
+        const ms = performance.now() - started;
+        pi.process.stdin.end();
+        await pi.ended;
+        return ms;
+      };
+      const added: number[] = [];
+      for (let start = 0; start < STARTS; start++) added.push((await time(world.loads)) - (await time([])));
+      return median(added);
+    },
+  );
+}
+
 if (!existsSync(installed)) run("npm", ["ci", "--prefix", peers, "--loglevel=error"]);
 const quick = process.argv.includes("--quick");
 const products = [ours, ...others.filter(({ once }) => !quick || !once)];
@@ -174,5 +197,7 @@ for (const column of ["one child, ms", "64 children, ms beyond the model"] as co
       own["Pi's peak MB"] < fastest["Pi's peak MB"],
     );
 }
-verdict("added to start-up, ms", own["start-up, ms"], "at most 20", own["start-up, ms"] <= 20);
+const ready = await untilReady();
+verdict("added until Pi takes input, ms", ready, "at most 20", ready <= 20);
+verdict("added until its first request, ms", own["start-up, ms"], "at most 20", own["start-up, ms"] <= 20);
 console.log(`An empty extension adds ${round(starts["an empty extension"].ms)} ms.`);
