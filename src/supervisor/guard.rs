@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::loadout::SEARCH;
 use super::{Node, Supervisor, blocking};
 use crate::fault::Fault;
 use crate::home::expand_tilde;
@@ -137,7 +138,7 @@ impl Supervisor {
         let (Some(workspace), Some(pool)) = (workspace, &self.pool) else {
             return Ok(Placement { cwd: self.session.cwd.clone(), path: None, env, bin });
         };
-        if tool.loose && !matches!(tool.tool.as_str(), "grep" | "find" | "ls") {
+        if tool.loose && !SEARCH.contains(&tool.tool.as_str()) {
             let name = &tool.tool;
             return Err(Fault::new(format!(
                 "Another extension has taken over {name}, which cannot be confined to this child's files"

@@ -6,7 +6,7 @@ use crate::settings::Settings;
 
 const RECURSION: [&str; 3] = ["rlm_query", "rlm_map", "rlm_jobs"];
 /// Pi leaves these off by default. They can do nothing that `read` or `bash` cannot.
-const SEARCH: [&str; 3] = ["grep", "find", "ls"];
+pub(super) const SEARCH: [&str; 3] = ["grep", "find", "ls"];
 const WRITERS: [&str; 3] = ["bash", "edit", "write"];
 /// These only reach other tools, and run inside the child's own session.
 const RELAYS: [&str; 2] = ["codemode", "tool_search"];

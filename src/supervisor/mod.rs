@@ -111,8 +111,19 @@ impl Supervisor {
         self.tell(Command::Notify { text: text.to_string() });
     }
 
+    fn journal(self: &Arc<Self>) -> &Journal {
+        self.journal.get_or_init(|| self.start_journal())
+    }
+
+    /// Waits until the store has all that was emitted so far.
+    async fn flush_journal(&self) {
+        if let Some(journal) = self.journal.get() {
+            journal.flush().await;
+        }
+    }
+
     fn emit(self: &Arc<Self>, event: Event) {
-        let journal = self.journal.get_or_init(|| self.start_journal());
+        let journal = self.journal();
         let totals = self.totals.lock();
         journal.record(event, *totals);
     }

@@ -79,7 +79,8 @@ impl Call {
             .with_fix(r#"Resume it with tools: "write", or apply or discard the change first."#));
         }
         let wants_own = query.context_file.as_ref().is_some_and(|file| self.names_own_context(file));
-        let given = self.scope.within(self.given_context(query.context, query.context_file)).await??;
+        let file = query.context_file.filter(|_| !wants_own);
+        let given = self.scope.within(self.given_context(query.context, file)).await??;
         let show_context = given.is_some() || resumed.is_none() || wants_own;
         let context = match (given, &resumed) {
             (Some(given), _) => Some(given),
@@ -149,7 +150,7 @@ impl Call {
         file: Option<String>,
     ) -> Result<Option<Arc<Context>>, Fault> {
         let piped = self.ticket.as_ref().and_then(|ticket| ticket.stdin.clone());
-        match (text, file.filter(|file| !self.names_own_context(file))) {
+        match (text, file) {
             (Some(_), Some(_)) => Err(Fault::new("Give context or context_file, not both")),
             (Some(text), None) => {
                 Ok(Some(Arc::new(Context::of_text(&self.supervisor.scratch, "context.txt", text))))

@@ -141,7 +141,7 @@ impl Supervisor {
             // Its first request needs the store, which can open while Pi gets ready.
             let ledger = supervisor.ledger.clone();
             tokio::task::spawn_blocking(move || ledger.prepare());
-            supervisor.journal.get_or_init(|| supervisor.start_journal());
+            supervisor.journal();
         }
         *supervisor.upkeep.lock() = Some(tokio::spawn(supervisor.clone().tidy()));
         supervisor

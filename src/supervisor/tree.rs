@@ -162,7 +162,7 @@ impl Supervisor {
         if number == 0 || number > self.totals.lock().numbered {
             return Ok(None);
         }
-        futures::future::OptionFuture::from(self.journal.get().map(|journal| journal.flush())).await;
+        self.flush_journal().await;
         let (path, run) = (self.store_path(), self.run.clone());
         let record = blocking(move || Store::open_at(&path)?.child(&run, number)).await?;
         let finished =

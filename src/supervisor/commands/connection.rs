@@ -119,9 +119,7 @@ impl Supervisor {
     }
 
     async fn whereabouts(&self, agent: &Node) -> Whereabouts {
-        if let Some(journal) = self.journal.get() {
-            journal.flush().await;
-        }
+        self.flush_journal().await;
         let (run, cwd) = (self.run.clone(), self.session.cwd.clone());
         let bounded = !agent.is_top() || self.launch.run.is_some();
         Whereabouts { run, agent: agent.id.clone(), cwd, store: self.store_path(), bounded }

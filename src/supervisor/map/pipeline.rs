@@ -66,7 +66,7 @@ impl Kept {
 impl Supervisor {
     /// The store of kept answers, with all that this run has added to it so far.
     pub(super) async fn kept_answers(&self) -> PathBuf {
-        futures::future::OptionFuture::from(self.journal.get().map(|journal| journal.flush())).await;
+        self.flush_journal().await;
         self.store_path()
     }
 }
