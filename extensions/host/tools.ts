@@ -4,7 +4,6 @@
  */
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { delimiter } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
@@ -13,6 +12,7 @@ import { unlessAborted } from "./meter.ts";
 import { noUsage } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import { letStandInsYield, STAND_IN } from "./runtime.ts";
+import { commandAt, exportToProcess, spawnAt } from "./shell.ts";
 import type { Live } from "./top.ts";
 
 type Result = Pi.AgentToolResult<unknown>;
@@ -122,9 +122,7 @@ export class Tools {
     this.wrap();
     if (this.exported || !this.isForeign("bash")) return;
     this.exported = true;
-    const { env, bin } = await this.live.core.place("top", { tool: "bash", path: null, command: "", loose: false });
-    const { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK } = env;
-    Object.assign(process.env, shellEnv(process.env, { YPI_SOCKET, YPI_TOKEN, YPI_JJ_LOCK }, bin));
+    exportToProcess(await this.live.core.place("top", { tool: "bash", path: null, command: "", loose: false }));
   }
 
   /** Pi would add a tool's usage to the starting call's, which a background child outlives. */
@@ -155,7 +153,7 @@ export class Tools {
       bash: (placement?: P.Placement) =>
         Pi.createBashToolDefinition(ctx.cwd, {
           ...shell,
-          spawnHook: (spawn) => ({ ...spawn, env: shellEnv(spawn.env, placement?.env ?? {}, placement?.bin) }),
+          spawnHook: (spawn) => (placement ? spawnAt(placement, spawn) : spawn),
         }),
       edit: () => Pi.createEditToolDefinition(ctx.cwd),
       write: () => Pi.createWriteToolDefinition(ctx.cwd),
@@ -197,7 +195,7 @@ export class Tools {
       const { command } = params as Params;
       return own(
         id,
-        name === "bash" ? { ...(params as Params), command: `${exports(placement)}${command}` } : params,
+        name === "bash" ? { ...(params as Params), command: commandAt(placement, command ?? "") } : params,
         ...rest,
       );
     });
@@ -248,19 +246,4 @@ export class Tools {
 
 function plainPath(path: string): string {
   return path.startsWith("file://") ? fileURLToPath(path) : path;
-}
-
-function shellEnv(base: NodeJS.ProcessEnv, changes: P.Placement["env"], bin?: string | null): NodeJS.ProcessEnv {
-  const env = Object.fromEntries(Object.entries({ ...base, ...changes }).filter(([, value]) => value != null));
-  const path = Object.keys(env).find((name) => name.toUpperCase() === "PATH") ?? "PATH";
-  return (bin ? { ...env, [path]: `${bin}${delimiter}${env[path]}` } : env) as NodeJS.ProcessEnv;
-}
-
-/** The same environment as lines of shell, for a shell that another extension starts. */
-function exports({ env, bin }: P.Placement): string {
-  const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
-  const lines = Object.entries(env).map(([name, value]) =>
-    value == null ? `unset ${name}` : `export ${name}=${quoted(value)}`,
-  );
-  return `${[...lines, ...(bin ? [`export PATH=${quoted(bin)}:"$PATH"`] : [])].join("; ")}\n`;
 }

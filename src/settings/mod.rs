@@ -71,6 +71,8 @@ settings! {
     child_model: Option<String> = None, Some("RLM_CHILD_MODEL"), "childModel", values::text;
     workspaces: bool = true, Some("RLM_JJ"), "jj", values::switch;
     unsafe_write: bool = false, Some("RLM_UNSAFE_NO_JJ_WRITE"), "unsafeNoJjWrite", values::switch;
+    confine: bool = true, Some("RLM_CONFINE"), "confine", values::switch;
+    max_copy: Option<u64> = Some(4 << 30), Some("RLM_MAX_COPY"), "maxCopy", |value| unless_off(value, values::bytes);
     shared_sessions: bool = true, Some("RLM_SHARED_SESSIONS"), "sharedSessions", values::switch;
     extensions: bool = true, Some("RLM_EXTENSIONS"), "extensions", values::switch;
     child_extensions: Option<bool> = None, Some("RLM_CHILD_EXTENSIONS"), "childExtensions", |value| values::switch(value).map(Some);

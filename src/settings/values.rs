@@ -54,6 +54,15 @@ pub fn count(value: &Value) -> Parsed<u64> {
     count.map(|count| count.round() as u64).ok_or("a whole number, such as 8 or 50k")
 }
 
+pub fn bytes(value: &Value) -> Parsed<u64> {
+    let text = typed(value).to_lowercase();
+    let amount = text.trim_end_matches('b').trim_end_matches('i');
+    let power = amount.chars().last().and_then(|unit| "kmgt".find(unit)).map_or(0, |place| place + 1);
+    let size =
+        number(&amount[..amount.len() - power.min(1)]).map(|number| number * 1024f64.powi(power as i32));
+    size.map(|size| size as u64).ok_or("a size, such as 500MB or 10GB, or off")
+}
+
 pub fn positive(value: &Value) -> Parsed<usize> {
     let count = count(value).ok().filter(|count| (1..=100_000_000).contains(count));
     count.map(|count| count as usize).ok_or("a whole number from 1 to 100 million")

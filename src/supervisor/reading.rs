@@ -1,7 +1,7 @@
 //! Files that a recursion tool reads on an agent's behalf, and the tool `rlm_read`. The user's gates
 //! see each of them as a call of `read`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -10,7 +10,6 @@ use serde_json::json;
 use super::blocking;
 use super::call::Call;
 use crate::fault::Fault;
-use crate::home::expand_tilde;
 use crate::host::ToolOutput;
 use crate::outline;
 
@@ -40,14 +39,7 @@ impl Call {
 
     /// Where the caller's `path` really is.
     pub async fn locate(&self, path: &str) -> Result<PathBuf, Fault> {
-        let supervisor = &self.supervisor;
-        if supervisor.is_own_file(Path::new(path)) {
-            supervisor.write_files_of(&self.agent)?;
-        }
-        match supervisor.files_seen_by(&self.agent).await? {
-            Some(workspace) => supervisor.map_path(&workspace, path, false),
-            None => Ok(supervisor.session.cwd.join(expand_tilde(path))),
-        }
+        self.supervisor.path_for_read(&self.agent, path).await
     }
 
     /// `locate`, once the gates agree.
