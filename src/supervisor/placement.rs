@@ -49,6 +49,13 @@ impl Supervisor {
         Some(checkout.join(inner).to_string_lossy().into_owned())
     }
 
+    /// As `unmap`, for every path in a command line. `None` if it names no workspace.
+    pub fn unmap_text(&self, agent: &ChildId, text: &str) -> Option<String> {
+        let (node, checkout) = (self.node(agent).ok()?, self.pool.as_ref()?.repo().root().to_str()?);
+        let roots = node.lineage().filter_map(|node| node.place.workspace()?.root().to_str());
+        Some(roots.fold(text.to_owned(), |text, root| text.replace(root, checkout))).filter(|new| new != text)
+    }
+
     /// Where a recursion tool finds the file or directory that `agent` calls `path`.
     pub(super) async fn path_for_read(&self, agent: &Node, path: &str) -> Result<PathBuf, Fault> {
         if self.is_own_file(Path::new(path)) {
