@@ -5,6 +5,9 @@ on:
     branches: [main]
   pull_request:
   workflow_call:
+  # Each week, against the newest Pi, whose private parts may have changed.
+  schedule:
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
@@ -25,9 +28,13 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
       - uses: Swatinem/rust-cache@v2
+      - if: github.event_name == 'schedule'
+        name: Take the newest Pi
+        run: npm install --save-dev --save-exact --package-lock-only @earendil-works/pi-coding-agent@latest
       - run: npm test
 
   compile:
+    if: github.event_name != 'schedule'
     strategy:
       fail-fast: false
       matrix:
