@@ -7,6 +7,8 @@ use crate::fault::Fault;
 /// How often a child may correct an answer that does not fit.
 pub const REPAIRS: usize = 2;
 
+const MAX_SCHEMA_BYTES: usize = 256 * 1024;
+
 pub struct Schema {
     source: String,
     validator: jsonschema::Validator,
@@ -14,11 +16,17 @@ pub struct Schema {
 
 impl Schema {
     pub fn new(schema: &Value) -> Result<Self, Fault> {
+        let source = schema.to_string();
+        if source.len() > MAX_SCHEMA_BYTES {
+            let cause =
+                format!("Bad schema: it has {} bytes, and the limit is {MAX_SCHEMA_BYTES}", source.len());
+            return Err(Fault::new(cause).with_fix("Give a shorter one: every request carries it."));
+        }
         let validator = jsonschema::validator_for(schema).map_err(|error| {
             Fault::new(format!("Bad schema: {error} (at {:?})", error.instance_path().as_str()))
                 .with_fix(r#"Give a self-contained JSON Schema, such as {"type":"integer"}."#)
         })?;
-        Ok(Self { source: schema.to_string(), validator })
+        Ok(Self { source, validator })
     }
 
     /// What the model is told.

@@ -58,6 +58,27 @@ pub fn headline(prompt: &str) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").chars().take(200).collect()
 }
 
+/// The bytes of a task that every request carries. An agent with tools reads a prompt that is too
+/// long for its window from a file, so that prompt does not count. Refuses a task that cannot fit.
+pub fn task_bytes(
+    model: &Model,
+    access: Access,
+    prompt: &str,
+    schema: Option<&Schema>,
+) -> Result<usize, Fault> {
+    let of_schema = schema.map_or(0, |schema| schema.instruction().len());
+    let whole = prompt.len() + of_schema;
+    let (what, bytes, fix) = match schema {
+        _ if !model.is_crowded_by(whole) => return Ok(whole),
+        _ if model.is_crowded_by(of_schema) => ("schema", of_schema, "Give a shorter schema"),
+        _ if access != Access::None => return Ok(of_schema),
+        Some(_) => ("prompt with its schema", whole, "Shorten them"),
+        None => ("prompt", whole, "Put the long text in a file and map over that"),
+    };
+    Err(Fault::new(format!("The {what} has {bytes} bytes, which do not fit the window of {}", model.name()))
+        .with_fix(format!("{fix}, or choose a model with a larger window.")))
+}
+
 impl Call {
     /// Counts a child against the limits and enters it beneath `parent`: the caller, or its map.
     pub async fn admit(
@@ -67,6 +88,7 @@ impl Call {
         plan: Plan,
     ) -> Result<Child, Failure> {
         let supervisor = &self.supervisor;
+        task_bytes(&plan.model, plan.loadout.access, &plan.prompt, plan.schema.as_deref())?;
         let earlier = plan.resumed.as_ref();
         let unapplied = earlier.and_then(|record| record.change.clone()).filter(|change| !change.applied);
         let place = Place::new(plan.loadout.isolated, unapplied.as_ref().map(|change| change.id.clone()));
@@ -163,17 +185,22 @@ impl Child {
 
     async fn converse(&self, outcome: &mut Outcome) -> Result<(), Failure> {
         let (node, plan) = (&self.node, &self.plan);
-        let mut reply = self.open(&plan.prompt).await?;
+        let file = node.prompt.as_ref().filter(|file| file.bytes > INLINE_BYTES);
+        let mut abridged = file
+            .filter(|_| node.loadout.access != Access::None)
+            .map(|file| brief::abridged(&plan.prompt, file));
+        // A prompt that plainly cannot fit is never sent whole: its reservation alone could exceed the budget.
+        let at_once = abridged.take_if(|_| plan.model.is_crowded_by(plan.prompt.len()));
+        let mut reply = self.open(at_once.as_ref().unwrap_or(&plan.prompt)).await?;
         if reply.overflowed(&plan.model, plan.prompt.len())
-            && let Some(file) = node.prompt.as_ref().filter(|file| file.bytes > INLINE_BYTES)
-            && node.loadout.access != Access::None
+            && let Some(abridged) = abridged
             && plan.resumed.is_none()
             && node.record.lock().spend.requests <= 1
             && !node.place.was_used()
         {
             self.call.supervisor.ask::<()>(Command::Close { child: node.id.clone() }).await?;
             node.record.lock().transcript.as_ref().map(std::fs::remove_file);
-            reply = self.open(&brief::abridged(&plan.prompt, file)).await?;
+            reply = self.open(&abridged).await?;
         }
         let mut repairs = 0;
         loop {

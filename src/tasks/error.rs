@@ -16,7 +16,7 @@ pub enum Error {
     NoTask(TaskId),
     #[error("{0}")]
     Invalid(String),
-    #[error("These tasks would block each other: {}", .0.iter().map(TaskId::as_str).collect::<Vec<_>>().join(" → "))]
+    #[error("These tasks would block each other: {}", abridged(.0, " → "))]
     Cycle(Vec<TaskId>),
     #[error("Nothing was imported: line {0}")]
     Line(usize, #[source] Box<Error>),
@@ -36,7 +36,7 @@ pub enum Error {
     Unchecked(TaskId),
     #[error("Nothing was changed, and the task has no check of its own to show that it is done")]
     NoEdits,
-    #[error("Edits outside the task's paths ({}): {}", paths.join(", "), files.join(", "))]
+    #[error("Edits outside the task's paths ({}): {}", paths.join(", "), abridged(files, ", "))]
     Outside { files: Vec<String>, paths: Vec<String> },
     #[error("{} on the merged result", .0.verdict())]
     Check(Checked),
@@ -46,6 +46,17 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// A list of names. Of a long one, the first and the last names, and how many lie between.
+fn abridged(names: &[impl ToString], separator: &str) -> String {
+    const AT_EACH_END: usize = 10;
+    let join = |names: &[_]| names.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator);
+    match names.len().saturating_sub(2 * AT_EACH_END) {
+        0 | 1 => join(names),
+        more => [join(&names[..AT_EACH_END]), format!("({more} more)"), join(&names[AT_EACH_END + more..])]
+            .join(separator),
+    }
 }
 
 impl From<rusqlite::Error> for Error {

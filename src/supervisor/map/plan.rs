@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::pipeline::{Kept, Prepared};
+use super::pipeline::Kept;
 use super::unit::{Task, Unit};
 use crate::fault::Fault;
 use crate::ledger::{Ledger, PerLimit, Refusal};
@@ -16,6 +16,7 @@ use crate::schema::Schema;
 use crate::split::{self, Item, Options, Pieces, Source};
 use crate::supervisor::blocking;
 use crate::supervisor::call::Call;
+use crate::supervisor::child::task_bytes;
 use crate::supervisor::context::Context;
 use crate::supervisor::loadout::Loadout;
 use crate::supervisor::query::require_prompt;
@@ -84,6 +85,8 @@ impl Call {
             );
             return Err(Fault::new(cause).with_fix("Choose another model, or give this one a larger window."));
         }
+        let task_bytes_each = task_bytes(&model, map.tools, &map.prompt, schema.as_deref())? as u64;
+        map.reduce.as_ref().map(|reduce| task_bytes(&model, Access::None, reduce, None)).transpose()?;
         let max_bytes = (tokens * DENSE_BYTES_PER_TOKEN) as usize;
         // Chunks by `lines` may be larger than the default, but not than any window could take.
         let by_lines = map.lines.map(|_| (model.window() * DENSE_BYTES_PER_TOKEN) as usize);
@@ -101,8 +104,8 @@ impl Call {
         let open = move || split::pieces(source.clone(), options.clone());
         let pieces = blocking(open.clone()).await?;
         let count = pieces.estimated_count();
-        let by_size = Size { count, bytes: pieces.total_bytes() + count * task.prompt.len() as u64 };
-        self.afford(map, &task, by_size, open).await?;
+        let by_size = Size { count, bytes: pieces.total_bytes() + count * task_bytes_each };
+        self.afford(map, &task, by_size, task_bytes_each, open).await?;
         Ok(Plan { task, pieces, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
     }
 
@@ -156,6 +159,7 @@ impl Call {
         map: &Map,
         task: &Arc<Task>,
         by_size: Size,
+        task_bytes_each: u64,
         open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
     ) -> Result<(), Fault> {
         let model = &task.model;
@@ -181,8 +185,9 @@ impl Call {
             }
             for item in open()?.take_while(|_| !stop.is_cancelled()) {
                 let Item::Piece(piece) = item? else { continue };
-                if let Prepared { message, kept: None, .. } = kept.prepare(&task, Unit::Piece(piece)) {
-                    (count, bytes) = (count + 1, bytes + message.len() as u64);
+                let sent = piece.text().len() as u64 + task_bytes_each;
+                if has_tools || kept.prepare(&task, Unit::Piece(piece)).kept.is_none() {
+                    (count, bytes) = (count + 1, bytes + sent);
                 }
             }
             Ok::<_, split::Error>(Size { count, bytes })
