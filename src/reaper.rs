@@ -3,22 +3,39 @@
 //! They are found by a variable in their environment, which outlasts `nohup`, `setsid` and the
 //! death of their parents.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
-use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
 
-/// Kills every process whose environment has `name=value`, and those that they start meanwhile.
+/// How long processes have between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const KILL_ROUNDS: usize = 10;
+
+/// Ends every process whose environment has `name=value`, and those that they start meanwhile. They
+/// get SIGTERM first, where the platform has it.
 pub fn kill_marked(name: &str, value: &str) {
-    let mark = OsString::from(format!("{name}={value}"));
+    let (mark, started) = (OsString::from(format!("{name}={value}")), Instant::now());
+    let (mut asked, mut kills) = (HashSet::new(), 0);
     let environment = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-    for _ in 0..10 {
+    while kills < KILL_ROUNDS {
         let Ok(mut system) = System::new() else { return };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, environment);
-        let alive = system.processes().values().filter(|process| process.status() != ProcessStatus::Zombie);
-        if alive.filter(|process| process.environ().contains(&mark)).filter(|process| process.kill()).count()
-            == 0
-        {
+        let is_marked = |it: &&Process| it.status() != ProcessStatus::Zombie && it.environ().contains(&mark);
+        let mut marked: Vec<_> = system.processes().values().filter(is_marked).collect();
+        if started.elapsed() >= GRACE {
+            marked.retain(|process| process.kill());
+            kills += 1;
+        } else if !marked.iter().any(|process| asked.contains(&process.pid())) {
+            // What a process starts while it shuts down is left alone until that process has ended.
+            marked.retain(|process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
+            asked.extend(marked.iter().map(|process| process.pid()));
+        }
+        if marked.is_empty() {
             return;
         }
+        std::thread::sleep(LOOK_AGAIN);
     }
 }
