@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use super::output::{inert, note, print};
 use super::recorded::Recorded;
 use crate::fault::Fault;
+use crate::ids::ChildId;
 use crate::settings::{Settings, Sources};
 use crate::trace::transcript::{self, Entry};
 
@@ -36,7 +37,7 @@ enum Action {
     List,
     /// Print one transcript
     Read {
-        /// Its path, its name in the list, or a child's id such as c2
+        /// Its path, its name in the list, or the id of a child or a task, such as c2
         #[arg(required_unless_present = "last")]
         file: Option<PathBuf>,
         /// The transcript of the latest child
@@ -52,6 +53,8 @@ enum Action {
 
 struct Listed {
     path: PathBuf,
+    /// `None` for a top agent.
+    id: Option<ChildId>,
     started: u64,
     /// Whether it is a child's, and not that of the agent which asks.
     other_child: bool,
@@ -74,6 +77,7 @@ fn listed(only_current: bool) -> Result<Vec<Listed>, Fault> {
         let summary = format!("top agent of {}", run.id);
         all.extend(run.session_file.map(|path| Listed {
             path,
+            id: None,
             started: run.started.saturating_sub(1000),
             other_child: false,
             summary,
@@ -82,7 +86,13 @@ fn listed(only_current: bool) -> Result<Vec<Listed>, Fault> {
             let own = own_run.as_ref() == Some(&run.id) && recorded.agent.as_ref() == Some(&record.id);
             let (started, summary) =
                 (record.started, format!("{}  {}  {}", record.status, record.spend, record.task));
-            all.extend(record.transcript.map(|path| Listed { path, started, other_child: !own, summary }));
+            all.extend(record.transcript.map(|path| Listed {
+                path,
+                id: Some(record.id),
+                started,
+                other_child: !own,
+                summary,
+            }));
         }
     }
     all.retain(|listed| listed.path.exists());
@@ -109,7 +119,10 @@ fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
     }
     let wanted = file.as_ref().map(|file| file.to_string_lossy().trim_end_matches(".jsonl").to_owned());
     let found = listed(only_current)?.into_iter().rfind(|listed| match &wanted {
-        Some(wanted) => format!("_{}", listed.name()).ends_with(&format!("_{wanted}.jsonl")),
+        Some(wanted) => {
+            listed.id.as_ref().is_some_and(|id| id.as_str() == wanted)
+                || format!("_{}", listed.name()).ends_with(&format!("_{wanted}.jsonl"))
+        }
         None => listed.other_child,
     });
     found.map(|listed| listed.path).ok_or_else(|| {

@@ -194,13 +194,6 @@ impl<'a> Agent<'a> {
                 spend.add(&pass.totals().unwrap_or_default().spend);
                 (self.watch)(Progress::Spent(spend));
             }
-            if heard.started
-                && !heard.saved
-                && let Some((start, file)) = self.start.as_ref().zip(self.session_file())
-            {
-                heard.saved = true;
-                (self.watch)(Progress::Session(start.session.clone(), file));
-            }
             let error =
                 heard.reply.as_ref().filter(|reply| reply.stop == "error").and_then(|it| it.error.as_ref());
             let quota = error.filter(|error| Stop::is_lasting(error)).map(|it| Stop::new(Reason::Quota, it));
@@ -248,6 +241,13 @@ impl<'a> Agent<'a> {
                     });
                 }
             }
+        }
+        if heard.started
+            && !heard.saved
+            && let Some((start, file)) = self.start.as_ref().zip(self.session_file())
+        {
+            heard.saved = true;
+            (self.watch)(Progress::Session(start.session.clone(), file));
         }
     }
 

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde::Serialize;
 
 use super::{Error, Store};
 use crate::ids::RunId;
 use crate::record::{Event, Record, Totals, now_ms};
 
-/// One Pi session's tree of children.
+/// One Pi session's tree of children, or the tasks of one `ypi task run`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Run {
     pub id: RunId,
@@ -27,6 +27,25 @@ fn json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlit
     })
 }
 
+fn put_record(db: &Connection, run: &RunId, number: u64, record: &Record) -> Result<usize, Error> {
+    let mut insert = db.prepare_cached("INSERT OR REPLACE INTO children VALUES (?, ?, ?)")?;
+    Ok(insert.execute(params![run.as_str(), number as i64, serde_json::to_string(record)?])?)
+}
+
+fn put_run(db: &Connection, run: &Run) -> Result<usize, Error> {
+    let mut insert = db.prepare_cached(
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET updated = ?5, totals = ?6",
+    )?;
+    Ok(insert.execute(params![
+        run.id.as_str(),
+        run.cwd.to_string_lossy(),
+        run.session_file.as_deref().map(Path::to_string_lossy),
+        run.started as i64,
+        now_ms() as i64,
+        serde_json::to_string(&run.totals)?
+    ])?)
+}
+
 impl Store {
     /// Writes `events` and the run's new totals as one transaction.
     pub fn write<'a>(&mut self, run: &Run, events: impl Iterator<Item = &'a Event>) -> Result<(), Error> {
@@ -35,10 +54,7 @@ impl Store {
         let execute = |sql, values: &[&dyn rusqlite::ToSql]| batch.prepare_cached(sql)?.execute(values);
         for event in events {
             match event {
-                Event::Changed(record) => execute(
-                    "INSERT OR REPLACE INTO children VALUES (?, ?, ?)",
-                    params![id, record.number() as i64, serde_json::to_string(record)?],
-                ),
+                Event::Changed(record) => Ok(put_record(&batch, &run.id, record.number(), record)?),
                 Event::Spent { child, model, spend } => execute(
                     "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)",
                     params![
@@ -58,17 +74,21 @@ impl Store {
                 Event::Finished { scope } => execute("DELETE FROM pieces WHERE scope = ?", params![scope]),
             }?;
         }
-        execute(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET updated = ?5, totals = ?6",
-            params![
-                id,
-                run.cwd.to_string_lossy(),
-                run.session_file.as_deref().map(Path::to_string_lossy),
-                run.started as i64,
-                now,
-                serde_json::to_string(&run.totals)?
-            ],
-        )?;
+        put_run(&batch, run)?;
+        Ok(batch.commit()?)
+    }
+
+    /// Writes the run's totals, and records under numbers that their ids do not give.
+    pub fn put<'a>(
+        &mut self,
+        run: &Run,
+        records: impl IntoIterator<Item = (u64, &'a Record)>,
+    ) -> Result<(), Error> {
+        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (number, record) in records {
+            put_record(&batch, &run.id, number, record)?;
+        }
+        put_run(&batch, run)?;
         Ok(batch.commit()?)
     }
 
@@ -79,6 +99,11 @@ impl Store {
     /// The latest runs that started in `cwd`, newest first.
     pub fn runs_in(&self, cwd: &Path, most: u32) -> Result<Vec<Run>, Error> {
         self.select_runs("WHERE cwd = ? ORDER BY updated DESC LIMIT ?", params![cwd.to_string_lossy(), most])
+    }
+
+    /// The runs whose top agent has this transcript.
+    pub fn runs_of_session(&self, file: &Path) -> Result<Vec<Run>, Error> {
+        self.select_runs("WHERE session_file = ?", params![file.to_string_lossy()])
     }
 
     fn select_runs(&self, clause: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Vec<Run>, Error> {

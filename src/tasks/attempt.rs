@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::claim::Claim;
 use super::receipt::hash;
-use super::{Crew, Error, Outcome, Receipt, Result};
+use super::{Crew, Error, Outcome, Receipt, Result, programs};
 use crate::fault::Fault;
 use crate::run::{Agent, Conversation, Place, Progress, Reason, Stop};
 use crate::workspace::{self, Pool, Workspace};
@@ -15,6 +15,11 @@ use crate::workspace::{self, Pool, Workspace};
 enum Setback {
     Stopped(Stop),
     Refused(Error),
+    /// A check needs a program that does not exist. `shared` if every task has that check.
+    Uncheckable {
+        why: Fault,
+        shared: bool,
+    },
 }
 
 impl<E: Into<Error>> From<E> for Setback {
@@ -39,6 +44,7 @@ impl Attempt<'_> {
                 Reason::Timeout | Reason::Turns | Reason::Failed => (Outcome::Failed, Some(message), false),
                 _ => (Outcome::Returned, Some(message), reason != Reason::Died),
             },
+            Err(Setback::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
             Err(Setback::Refused(error)) => {
                 use workspace::Error::{Conflict, InTheWay, Moved};
                 let (outcome, halts) = match error {
@@ -66,6 +72,7 @@ impl Attempt<'_> {
         workspace.prepare_shell()?;
         let place =
             Place { cwd: workspace.root().into(), env: workspace.env(), mark: self.claim.work.programs() };
+        self.find_programs(&place)?;
         let mut agent = Agent::new(&crew.runner, place, Conversation::New, watch);
         let brief = self.brief(earlier.as_deref())?;
         let is_answered = earlier.is_some_and(|conflicts| conflicts.is_empty()) && self.adopt_answer()?;
@@ -88,6 +95,17 @@ impl Attempt<'_> {
             self.claim.work.receipt.repairs += u32::from(prompt.is_some());
             prompt = Some(if agent.remembers() { advice } else { format!("{brief}\n\n{advice}") });
         }
+    }
+
+    fn find_programs(&self, place: &Place) -> Result<(), Setback> {
+        let (Crew { desk, runner, plan }, task) = (self.crew, &self.claim.task);
+        let (checkout, limit) = (desk.repo.root(), runner.limit());
+        for line in plan.checks.of(task)? {
+            if let Some(why) = programs::missing(&line, task, checkout, place, &limit, &desk.ledger.home)? {
+                return Err(Setback::Uncheckable { why, shared: plan.checks.commands.contains(&line) });
+            }
+        }
+        Ok(())
     }
 
     fn ask(&mut self, agent: &mut Agent, workspace: &Workspace, prompt: &str) -> Result<(), Setback> {

@@ -12,11 +12,12 @@ use serde::Serialize;
 
 use super::attempt::Attempt;
 use super::claim::{Claim, Work};
-
+use super::history::History;
 use super::{Checks, Desk, Error, Outcome, Receipt, Result, Task};
 use crate::fault::Fault;
 use crate::ids::TaskId;
 use crate::run::{Progress, Project, Runner};
+use crate::store;
 
 /// How often idle workers look for tasks that other processes added or freed.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -76,6 +77,15 @@ impl<'a> Crew<'a> {
         let (mut reports, mut passed) = (Vec::new(), HashSet::new());
         let (mut running, mut halted, mut looked) = (0, false, None::<Instant>);
         let (post, inbox) = channel();
+        let unrecorded = |error: &store::Error| tracing::warn!(%error, "the run is not fully recorded");
+        let mut history =
+            History::open(&self.desk.ledger.home, self.desk.repo.root()).inspect_err(unrecorded);
+        let mut hear = |news: &News| {
+            if let Ok(history) = &mut history {
+                history.hear(news).inspect_err(unrecorded).ok();
+            }
+            hear(news);
+        };
         std::thread::scope(|scope| {
             loop {
                 halted |= self.runner.interrupt.is_set();

@@ -73,7 +73,7 @@ impl Desk {
         limit: &Limit,
         doing: &dyn Fn(&str),
     ) -> Result<()> {
-        let message = format!("{}\n\nTask: {}", claim.task.title(), claim.task.id);
+        let message = claim.task.commit_message();
         let candidate = pool.merge(edits, &claim.work.receipt.target, &message, self.owner(&claim.task))?;
         let (merged, mark) = (candidate.workspace(), claim.work.programs());
         claim.work.receipt.checks.clear();

@@ -83,6 +83,15 @@ impl Task {
         line[..end].replace(char::is_control, " ") + if end < line.len() { "…" } else { "" }
     }
 
+    /// The title, all of the body that the title does not hold, and the id.
+    pub(super) fn commit_message(&self) -> String {
+        let (title, body) = (self.title(), self.body.trim().replace("\r\n", "\n").replace('\0', ""));
+        let (first, rest) = body.split_once('\n').unwrap_or((&body, ""));
+        let rest = if first.trim_end() == title { rest.trim_start_matches('\n') } else { &body };
+        let gap = if rest.is_empty() { "" } else { "\n\n" };
+        format!("{title}{gap}{rest}\n\nTask: {}", self.id)
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let id = self.id.as_str();
         let is_plain = id.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it));

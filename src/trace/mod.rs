@@ -124,7 +124,7 @@ impl Trace {
             });
         }
         let mut roots: Vec<_> = beneath.into_values().flatten().collect();
-        roots.sort_by_key(|branch| branch.record.number());
+        roots.sort_by_key(|branch| (branch.record.started, branch.record.number()));
         Self { run, roots, span }
     }
 

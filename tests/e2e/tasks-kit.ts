@@ -39,5 +39,8 @@ export function landed(w: World, repo: string): string[][] {
       : w.sh(
           `jj log --ignore-working-copy --no-graph --reversed -r ::main -T 'commit_id ++ "\\n" ++ description ++ "\\n"'`,
         );
-  return [...log.matchAll(/^([0-9a-f]{40})\n.*\n\nTask: (\S+)/gm)].map(([, commit, id]) => [id, commit]);
+  return [...log.matchAll(/^([0-9a-f]{40})\n(?:(?![0-9a-f]{40}$).*\n)+?\nTask: (\S+)/gm)].map(([, commit, id]) => [
+    id,
+    commit,
+  ]);
 }

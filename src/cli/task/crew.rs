@@ -52,12 +52,12 @@ pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCod
     let reports = Crew::new(&desk, runner, plan, &project)?.run(&mut |news| board.hear(news));
     board.total.finish_and_clear();
 
-    let mut waiting = desk.ledger.list()?;
-    waiting.retain(|task| task.status == Status::Todo);
+    let all = desk.ledger.list()?;
+    let mut waiting: Vec<_> = all.iter().filter(|task| task.status == Status::Todo).collect();
     waiting.retain(|task| !reports.iter().any(|report| report.id == task.id));
-    let waiting: Vec<_> = waiting.into_iter().map(|task| task.id).collect();
-    let summary = json!({ "results": reports, "not_started": waiting, "cost": show::total(&reports) });
-    Form(form.0 || args.envelope).print(&summary, || show::results(&reports, waiting.len()))?;
+    let ids: Vec<_> = waiting.iter().map(|task| &task.id).collect();
+    let summary = json!({ "results": reports, "not_started": ids, "cost": show::total(&reports) });
+    Form(form.0 || args.envelope).print(&summary, || show::results(&reports, &waiting, &all))?;
     let status = match reports.iter().all(|report| report.receipt.outcome == Outcome::Landed) {
         _ if interrupt.is_set() => run::Status::Cancelled,
         true if !board.troubled => run::Status::Success,

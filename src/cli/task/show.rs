@@ -10,6 +10,7 @@ use crate::text::plural;
 
 /// How many ids a cell lists.
 const SHOWN: usize = 4;
+const NOT_STARTED_SHOWN: usize = 20;
 
 pub fn short(commit: &Option<String>) -> String {
     commit.iter().flat_map(|commit| commit.chars().take(12)).collect()
@@ -111,8 +112,27 @@ pub fn total(reports: &[Report]) -> Cost {
     reports.iter().filter_map(|report| Some(report.receipt.envelope.as_ref()?.cost)).sum()
 }
 
-/// The table that ends a run. `waiting` tasks were not tried.
-pub fn results(reports: &[Report], waiting: usize) -> String {
+/// A line for each of the first `waiting` tasks, with the unfinished tasks that block it.
+fn not_started(waiting: &[&Task], all: &[Task]) -> String {
+    let statuses: HashMap<_, _> = all.iter().map(|task| (&task.id, task.status)).collect();
+    let line = |task: &&Task| {
+        let blockers = task.blocked_by.iter().filter_map(|id| Some((id, statuses.get(id)?)));
+        let blockers = blockers.filter(|(_, status)| **status != Status::Done);
+        let blockers: Vec<_> = blockers.map(|(id, status)| format!("{id} ({status})")).collect();
+        let why = match blockers.len() {
+            0 => "the run ended first".to_owned(),
+            1..=SHOWN => format!("it waits for {}", blockers.join(", ")),
+            count => format!("it waits for {} and {} more", blockers[..SHOWN].join(", "), count - SHOWN),
+        };
+        format!("{} was not started, as {why}: {}\n", task.id, task.title())
+    };
+    let rest = (waiting.len() > NOT_STARTED_SHOWN)
+        .then(|| "`ypi task list --status todo` shows the others.\n".to_owned());
+    waiting.iter().take(NOT_STARTED_SHOWN).map(line).chain(rest).collect()
+}
+
+/// The table that ends a run. Of `all` tasks, the `waiting` ones were not tried.
+pub fn results(reports: &[Report], waiting: &[&Task], all: &[Task]) -> String {
     let row = |Report { id, title, duration_ms, receipt, .. }: &Report| {
         let commit = if receipt.commit.is_some() && receipt.files.is_empty() {
             "no change".into()
@@ -132,9 +152,10 @@ pub fn results(reports: &[Report], waiting: usize) -> String {
     let rest = [
         (count(Outcome::Failed), "failed"),
         (count(Outcome::Returned), "returned to todo"),
-        (waiting, "not started"),
+        (waiting.len(), "not started"),
     ];
     let rest: String =
         rest.iter().filter(|it| it.0 > 0).map(|(count, what)| format!(", {count} {what}")).collect();
+    lines.push(not_started(waiting, all));
     format!("{}{} landed{rest}. Cost: {}\n", lines.concat(), count(Outcome::Landed), total(reports))
 }
