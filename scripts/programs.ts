@@ -1,7 +1,8 @@
-/** Installs the programs that tests need and the machine lacks into .tools/, from conda-forge or crates.io. */
+/** Installs the programs that tests need and the machine lacks into .tools/, from conda-forge, crates.io or PyPI. */
 
 import { spawnSync } from "node:child_process";
-import { existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { root, run } from "./shell.ts";
 
@@ -18,22 +19,56 @@ export const TEST_PROGRAMS: Program[] = [
   { name: "rg", conda: "ripgrep", crate: "ripgrep" },
   { name: "fd", conda: "fd-find", crate: "fd-find" },
   { name: "tmux", conda: "tmux" },
+  { name: "make", conda: "make" },
+  { name: "git-lfs", conda: "git-lfs" },
+  { name: "uv", conda: "uv" },
 ];
+
+/** What the tests' Python projects install. They use no index, so that they need no network. */
+const WHEELS = ["pip==25.2", "pytest==8.4.2", "setuptools==80.9.0"];
+export const WHEELHOUSE = join(tools, "wheels");
 
 function has(name: string): boolean {
   return !spawnSync(name, ["--version"], { stdio: "ignore" }).error;
 }
 
+function conda(): string | undefined {
+  return ["micromamba", "mamba", "conda"].find(has);
+}
+
+/** The path of `name` in an environment that holds `pkg`. */
+function fromConda(installer: string, pkg: string, name: string): string {
+  const prefix = join(tools, pkg);
+  if (!existsSync(join(prefix, "bin", name)))
+    run(installer, ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", pkg]);
+  return join(prefix, "bin", name);
+}
+
+/**
+ * A Python that has `venv` and pip, with WHEELHOUSE filled. That of conda-forge is preferred: a system's often lacks
+ * those modules, and a version manager's does not run from a copy, which tests make for an ordinary user.
+ */
+export function providePython(): string {
+  const installer = conda();
+  const python = installer ? fromConda(installer, "python", "python3") : "python3";
+  const filled = join(WHEELHOUSE, `${WHEELS.join(" ")}.txt`);
+  if (!existsSync(filled)) {
+    const venv = mkdtempSync(join(tmpdir(), "wheels-"));
+    run(python, ["-m", "venv", venv]);
+    run(join(venv, "bin", "pip"), ["download", "-q", "--only-binary=:all:", "-d", WHEELHOUSE, ...WHEELS]);
+    rmSync(venv, { recursive: true });
+    writeFileSync(filled, "");
+  }
+  return python;
+}
+
 /** scripts/run.js has put .tools/bin on PATH. */
 export function provide(programs: Program[]): void {
-  const conda = ["micromamba", "mamba", "conda"].find(has);
+  const installer = conda();
   mkdirSync(join(tools, "bin"), { recursive: true });
   for (const { name, conda: pkg, crate } of programs.filter(({ name }) => !has(name))) {
-    const prefix = join(tools, pkg);
-    if (conda) {
-      if (!existsSync(join(prefix, "bin", name)))
-        run(conda, ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", pkg]);
-      symlinkSync(join(prefix, "bin", name), join(tools, "bin", name));
+    if (installer) {
+      symlinkSync(fromConda(installer, pkg, name), join(tools, "bin", name));
     } else if (crate) {
       run("cargo", ["install", "--locked", "--root", tools, "--bin", name, crate]);
     } else {

@@ -1,9 +1,10 @@
 /** Every check and every test, on a machine that has only Rust, Node and git. */
 
-import { provide, TEST_PROGRAMS } from "./programs.ts";
+import { provide, providePython, TEST_PROGRAMS } from "./programs.ts";
 import { run } from "./shell.ts";
 
 provide(TEST_PROGRAMS);
+providePython();
 // A run can be repeated. Set another seed to explore.
 process.env.PROPTEST_RNG_SEED ??= "1";
 const steps: [string, ...string[]][] = [
