@@ -25,7 +25,7 @@ export const TEST_PROGRAMS: Program[] = [
 ];
 
 /** What the tests' Python projects install. They use no index, so that they need no network. */
-const WHEELS = ["pip==25.2", "pytest==8.4.2", "setuptools==80.9.0"];
+const WHEELS = ["colorama==0.4.6", "pip==25.2", "pytest==8.4.2", "setuptools==80.9.0"];
 export const WHEELHOUSE = join(tools, "wheels");
 
 function has(name: string): boolean {
