@@ -1,11 +1,10 @@
 /** One child, 64 children and start-up, beside the peers: all at default settings, in a git repository, in one run. */
 
 import { once } from "node:events";
-import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { run } from "../scripts/shell.ts";
 import { type Call, type Options, PI, type Request, ROOT, type Running } from "../tests/kit/index.ts";
 import { inWorld, median, megabytes, round, startPi, verdict } from "./measure.ts";
+import { agentCall, peer } from "./peers.ts";
 
 const TRIPS = 40;
 const CHILDREN = 64;
@@ -22,8 +21,6 @@ interface Product {
   once?: boolean;
 }
 
-const peers = join(ROOT, "bench", "peers");
-const installed = join(peers, "node_modules");
 const ours: Product = {
   name: "pi-recursive",
   path: ROOT,
@@ -32,16 +29,12 @@ const ours: Product = {
 const others: Product[] = [
   {
     name: "@tintinweb/pi-subagents",
-    path: join(installed, "@tintinweb", "pi-subagents"),
-    calls: (tasks) =>
-      tasks.map((prompt) => [
-        "Agent",
-        { prompt, description: "bench", subagent_type: "general-purpose", run_in_background: false },
-      ]),
+    path: peer("@tintinweb/pi-subagents"),
+    calls: (tasks) => tasks.map((prompt) => agentCall(prompt)),
   },
   {
     name: "pi-subagents",
-    path: join(installed, "pi-subagents"),
+    path: peer("pi-subagents"),
     once: true,
     calls: ([task, ...more]) => {
       const tasks = [task, ...more].map((task) => ({ agent: "delegate", task }));
@@ -151,7 +144,6 @@ function untilReady(): Promise<number> {
   );
 }
 
-if (!existsSync(installed)) run("npm", ["ci", "--prefix", peers, "--loglevel=error"]);
 const quick = process.argv.includes("--quick");
 const products = [ours, ...others.filter(({ once }) => !quick || !once)];
 const figures = products.map(() => ({ trips: [] as number[], fans: [] as number[], mbs: [] as number[] }));

@@ -1,94 +1,122 @@
-// Times children that write one file in a repository of 20,000 files, through Pi, against making
-// and removing a fresh worktree or workspace. An argument sets another size.
-import { call, story, type World, world } from "../tests/kit/index.ts";
+/**
+ * Eight children of ten turns in a large repository, with an empty pool, beside `@tintinweb/pi-subagents`.
+ *
+ * node bench/workspaces.ts [read] [write] [--files N] [--rounds N] [--model-ms N] [--jj]
+ */
 
-const FILES = Number(process.argv[2] ?? 20_000);
-const RUNS = 5;
-const TARGET = 0.25;
-const FRESH = {
-  git: "git worktree add -q --detach ../fresh && git worktree remove ../fresh",
-  colocated: "jj workspace add ../fresh && jj workspace forget fresh && rm -rf ../fresh",
+import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
+import { type Call, type Request, ROOT, type World } from "../tests/kit/index.ts";
+import { inWorld, median, round, startPi, verdict } from "./measure.ts";
+import { agentCall, peer } from "./peers.ts";
+import { diskMegabytes, emptyPool } from "./pool.ts";
+
+const CHILDREN = 8;
+/** The last turn is the answer. */
+const TURNS = 10;
+const PEER = "@tintinweb/pi-subagents";
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    files: { type: "string", default: "20000" },
+    rounds: { type: "string", default: "5" },
+    "model-ms": { type: "string", default: "0" },
+    jj: { type: "boolean" },
+  },
+});
+const [files, rounds, delay] = [values.files, values.rounds, values["model-ms"]].map(Number);
+
+const path = (file: number): string => `p${Math.floor(file / 1000)}/d${Math.floor(file / 50)}/f${file}.txt`;
+const content = (file: number): string => `title ${file}\n${`line ${file}\n`.repeat(19)}`;
+/** Each of a child's turns has a file of its own, and they are spread over the tree. */
+const fileOf = (child: number, turn: number): number =>
+  Math.floor(((child * TURNS + turn) * files) / (CHILDREN * TURNS));
+
+interface Part {
+  /** A child's call, and what its result has to hold. */
+  step(file: number, turn: number): [Call, RegExp];
+  isolation?: "worktree";
+  target: number;
+}
+
+const read = (file: number): [Call, RegExp] => [["read", { path: path(file) }], new RegExp(`title ${file}\n`)];
+const edit = (file: number): [Call, RegExp] => [
+  ["edit", { path: path(file), edits: [{ oldText: "title", newText: `edited at ${performance.now()}` }] }],
+  /^Successfully/,
+];
+const write = (file: number): [Call, RegExp] => [
+  ["write", { path: `${path(file)}.new`, content: `written at ${performance.now()}\n` }],
+  /^Successfully/,
+];
+const PARTS: Record<string, Part> = {
+  read: { step: read, target: 1 },
+  write: { step: (file, turn) => [read, edit, write][turn % 3](file), isolation: "worktree", target: 0.25 },
 };
 
-/** After one run that is not counted, so that each case follows its own kind. */
-async function medianMs(run: () => number | Promise<number>): Promise<number> {
-  await run();
-  const times: number[] = [];
-  for (let count = 0; count < RUNS; count++) times.push(await run());
-  return times.sort((a, b) => a - b)[RUNS >> 1];
+/** The milliseconds from the answer that starts the children to the request that carries their results, in a new Pi. */
+async function fanOut(w: World, part: Part, ours: boolean): Promise<number> {
+  const prompts = Array.from({ length: CHILDREN }, (_, child) => `Child task ${child}`);
+  const calls = prompts.map(
+    (prompt): Call => (ours ? ["rlm_query", { prompt }] : agentCall(prompt, { isolation: part.isolation })),
+  );
+  const top: Request[] = [];
+  w.model.script = (request) => {
+    const { task, turn, results } = request;
+    if (request.messages[0].text === "Top") return top.push(request) === 1 ? { calls } : "done";
+    const step = (at: number) => part.step(fileOf(Number(task.match(/Child task (\d+)/)?.[1]), at), at);
+    if (turn > 0 && !step(turn - 1)[1].test(results[0])) return `A call failed: ${results[0]}`;
+    return turn < TURNS - 1 ? { calls: [step(turn)[0]], delay } : { text: "All calls worked", delay };
+  };
+  const pi = await startPi(w, "Top", ["-e", ours ? ROOT : peer(PEER)]).ended;
+  const kept = !part.isolation ? /./ : ours ? /change \w+ not applied: 6 files/ : /pi-agent-/;
+  const good = top[1]?.results.filter((result) => result.includes("All calls worked") && kept.test(result));
+  if (good?.length !== CHILDREN) throw new Error(`Not every child succeeded: ${top[1]?.results} ${pi.stderr}`);
+  return top[1].at - (top[0].ended ?? 0);
 }
 
-function project(): Record<string, string> {
-  const file = (index: number): [string, string] => [
-    `p${Math.floor(index / 1000)}/d${Math.floor(index / 50)}/f${index}.txt`,
-    `line ${index}\n`.repeat(20),
-  ];
-  return Object.fromEntries(Array.from({ length: FILES }, (_, index) => file(index)));
+async function measure(w: World, name: string, part: Part): Promise<void> {
+  const [own, other, pools]: number[][] = [[], [], []];
+  for (let pass = 0; pass < rounds; pass++) {
+    own.push(await fanOut(w, part, true));
+    pools.push(diskMegabytes(w).pool);
+    emptyPool(w);
+    w.sh("sync");
+    other.push(await fanOut(w, part, false));
+    w.sh("git for-each-ref --format='delete %(refname)' 'refs/heads/pi-agent-*' | git update-ref --stdin; sync");
+  }
+  const row = (product: string, times: number[]) => ({
+    product,
+    "median ms": round(median(times), 0),
+    least: round(Math.min(...times), 0),
+    most: round(Math.max(...times), 0),
+  });
+  console.table([
+    { ...row("pi-recursive", own), "pool afterwards, MB": round(median(pools)) },
+    row(`${PEER}, ${part.isolation ? "in worktrees" : "without isolation"}`, other),
+  ]);
+  const ratio = median(own) / median(other);
+  verdict(`children that ${name}, against the peer`, ratio, `at most ${part.target}`, ratio <= part.target);
 }
 
-async function measure(w: World, repo: keyof typeof FRESH): Promise<object[]> {
-  const pi = w.rpc();
-  /** From the parent's call to its next request, which carries the result. */
-  const child = async (kind: string): Promise<number> => {
-    await pi.prompt(`Delegate ${kind}`);
-    const result = pi.results.at(-1);
-    const captured = result?.text.includes("new.txt");
-    if (result?.structured.status !== "ok" || captured === (kind === "idle")) throw new Error(result?.text);
-    const [asked, answered] = w.model.asked("Delegate").slice(-2);
-    return answered.at - asked.at;
-  };
-  const first = await child("write");
-  // git reads files again while their timestamps are as new as its index.
-  await new Promise((resolve) => setTimeout(resolve, 1100));
-  const fresh = await medianMs(() => {
-    const start = performance.now();
-    w.sh(FRESH[repo]);
-    return performance.now() - start;
-  });
-  const row = (name: string, ms: number, hasTarget: boolean) => ({
-    "back end": repo === "git" ? "git" : "jj",
-    child: name,
-    ms: Math.round(ms),
-    "fresh ms": Math.round(fresh),
-    ratio: Number((ms / fresh).toFixed(2)),
-    target: hasTarget ? (ms <= TARGET * fresh ? "met" : "missed") : "",
-  });
-  const rows = [row("write, with an empty pool", first, false)];
-  const situations: Record<string, () => unknown> = {
-    "right after another": () => {},
-    "after an edit by the parent": () => w.write({ "p0/d0/f0.txt": String(performance.now()) }),
-    // A workspace that has been idle for over a minute has all its files checked.
-    "after a pause": () => w.sh('touch -t 202001010000 "$PI_CODING_AGENT_DIR"/recursive/workspaces/*/slots/*.idle'),
-  };
-  for (const [situation, arrange] of Object.entries(situations)) {
-    for (const kind of ["write", "shell"]) {
-      const ms = await medianMs(() => {
-        arrange();
-        return child(kind);
-      });
-      rows.push(row(`${kind}, ${situation}`, ms, true));
+const tree = Object.fromEntries(Array.from({ length: files }, (_, file) => [path(file), content(file)]));
+await inWorld(
+  () => "No script",
+  { files: tree },
+  async (w) => {
+    w.model.keep = false;
+    w.sh("git init -q -b main && git add -A && git -c gc.auto=0 commit -qm first && git gc -q");
+    // git reads files again while their timestamps are as new as its index.
+    await sleep(1100);
+    w.sh(`git status${values.jj ? " && jj git init --colocate" : ""}`);
+    // The first start fills Pi's cache of compiled extensions.
+    for (const product of [ROOT, peer(PEER)]) await startPi(w, "Top", ["-e", product]).ended;
+    console.log(
+      `${files} files in ${round(diskMegabytes(w).checkout)} MB; ${rounds} rounds; the model takes ${delay} ms a turn.`,
+    );
+    for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
+      if (!(name in PARTS)) throw new Error(`The parts are ${Object.keys(PARTS).join(", ")}, not ${name}`);
+      await measure(w, name, PARTS[name]);
     }
-  }
-  return [...rows, row("no tool", await medianMs(() => child("idle")), false)];
-}
-
-const script = story({
-  Delegate: [({ task }) => call("rlm_query", { prompt: `Child: ${task.split(" ")[1]}` }), "done"],
-  "Child: write": [() => call("write", { path: "new.txt", content: String(performance.now()) }), "done"],
-  "Child: shell": [() => call("bash", { command: `echo ${performance.now()} > new.txt` }), "done"],
-  "Child: idle": "done",
-});
-const rows: object[] = [];
-for (const repo of ["git", "colocated"] as const) {
-  const closers: (() => Promise<void>)[] = [];
-  const w = await world({ after: (close) => closers.push(close) }, script, { files: project() });
-  try {
-    w.sh("git init -q && git add -A && git -c gc.auto=0 commit -qm first && git gc -q");
-    if (repo === "colocated") w.sh("jj git init --colocate");
-    rows.push(...(await measure(w, repo)));
-  } finally {
-    await Promise.all(closers.map((close) => close()));
-  }
-}
-console.table(rows);
-console.log(`${FILES} files. The target for a child that writes a file, with a warm pool, is a ratio of ${TARGET}.`);
+  },
+);
