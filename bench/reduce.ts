@@ -4,7 +4,7 @@
 //   python3 -m venv .tools/hypa && .tools/hypa/bin/pip install hypa==1.2.0   (optional)
 //   node bench/reduce.ts [corpus] [latency] [throughput]
 //
-// YPI names another binary. A debug build gives the same figures for the corpus.
+// YPI and HYPA name other binaries. A debug build gives the same figures for the corpus.
 
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
@@ -18,13 +18,15 @@ interface Case {
   name: string;
   command: string;
   exit: number;
+  /** It is no build or test: its point is what it lists. */
+  data?: boolean;
   facts: string[];
   path: string;
 }
 
 const root = join(import.meta.dirname, "..");
 const ypi = process.env.YPI ?? join(root, "target/release/ypi");
-const hypa = join(root, ".tools/hypa/bin/hypa");
+const hypa = process.env.HYPA ?? join(root, ".tools/hypa/bin/hypa");
 const scratch = fs.mkdtempSync(join(tmpdir(), "reduce-"));
 const env = { PATH: process.env.PATH, HOME: scratch };
 
@@ -74,80 +76,49 @@ function mayBeReworded(fact: string, text: string): boolean {
   return 2 * words.filter((word) => present.has(word)).length >= words.length;
 }
 
-/** The least that whole lines can leave: a short output, or else the lines that hold the facts and the saved file's. */
-function floor({ facts, path }: Case): number {
-  const output = fs.readFileSync(path);
-  if (output.length < 1024) return output.length;
-  const lines = stripVTControlCharacters(output.toString())
-    .split("\n")
-    .filter((line) => line.trim() !== "");
-  const words = lines.map((line) => line.trim().replace(/\s+/g, " "));
-  const text = words.join(" ");
-  const lineAt = words.flatMap((line, index) => Array<number>(line.length + 1).fill(index));
-  const needed = new Set<number>();
-  const cost = (of: number[]) =>
-    of.reduce((total, index) => total + (needed.has(index) ? 0 : Buffer.byteLength(lines[index]) + 1), 0);
-  let bytes = "[Full output: /home/dev/.pi/agent/recursive/outputs/92cdb1dbe83f.log]\n".length;
-  for (const fact of facts.toSorted((a, b) => b.length - a.length)) {
-    const places = [];
-    for (let at = text.indexOf(fact); at >= 0; at = text.indexOf(fact, at + 1)) {
-      places.push([...new Set(lineAt.slice(at, at + fact.length))]);
-    }
-    const cheapest = places.reduce((best, place) => (cost(place) < cost(best) ? place : best));
-    bytes += cost(cheapest);
-    for (const index of cheapest) needed.add(index);
-  }
-  return Math.min(bytes, output.length);
-}
-
 function corpus(): void {
   const reducers = Object.entries(fs.existsSync(hypa) ? { ours, hypa: theirs } : { ours });
   const entries = fs.readdirSync(join(root, "tests/corpus"), { withFileTypes: true });
   const sets = entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name);
-  const rows = sets.flatMap((set) =>
-    reducers.map(([reducer, reduce]) => {
-      const results = cases(set).map((one) => {
-        const text = reduce(one).replaceAll(scratch, "/home/dev");
-        const words = stripVTControlCharacters(text).replace(/\s+/g, " ");
-        const changed = one.facts.filter((fact) => !words.includes(fact));
-        const lost = changed.filter((fact) => !mayBeReworded(fact, words));
-        if (lost.length > 0) console.log(`${reducer} loses ${lost.length} in ${one.name}, such as: ${lost[0]}`);
-        const before = fs.statSync(one.path).size;
-        return {
-          exit: one.exit,
-          before,
-          floor: floor(one),
-          after: Buffer.byteLength(text),
-          facts: one.facts.length,
-          changed: changed.length,
-          lost: lost.length,
-        };
-      });
-      const sum = (key: keyof (typeof results)[0], of = results) => of.reduce((total, one) => total + one[key], 0);
-      const left = (of: typeof results, key: "after" | "floor" = "after") =>
-        of.length === 0 ? "none" : `${((100 * sum(key, of)) / sum("before", of)).toFixed(1)}%`;
-      return {
-        set,
-        reducer,
-        captures: results.length,
-        bytes: sum("before"),
-        floor: left(results, "floor"),
-        left: left(results),
-        "of those over 4 KB": left(results.filter((one) => one.before > 4096)),
-        "of those up to 50 KB": left(results.filter((one) => one.before <= 50 * 1024)),
-        "their floor": left(
-          results.filter((one) => one.before <= 50 * 1024),
-          "floor",
-        ),
-        "of failing runs": left(results.filter((one) => one.exit !== 0)),
-        "median left": `${median(results.map((one) => (100 * one.after) / one.before)).toFixed(0)}%`,
-        facts: sum("facts"),
-        "not verbatim": sum("changed"),
-        lost: sum("lost"),
-      };
+  const all = sets.flatMap((set) => cases(set).map((one) => ({ ...one, group: one.data ? "data" : set })));
+  const results = reducers.flatMap(([reducer, reduce]) =>
+    all.map((one) => {
+      const text = reduce(one).replaceAll(scratch, "/home/dev");
+      const words = stripVTControlCharacters(text).replace(/\s+/g, " ");
+      const changed = one.facts.filter((fact) => !words.includes(fact));
+      const lost = changed.filter((fact) => !mayBeReworded(fact, words));
+      if (lost.length > 0) console.log(`${reducer} loses ${lost.length} in ${one.name}, such as: ${lost[0]}`);
+      const sizes = { before: fs.statSync(one.path).size, after: Buffer.byteLength(text) };
+      return { ...one, ...sizes, reducer, facts: one.facts.length, changed: changed.length, lost: lost.length };
     }),
   );
-  console.table(rows);
+  const row = (set: string, reducer: string, group: typeof results) => {
+    const own = group.filter((one) => one.reducer === reducer);
+    const sum = (key: "before" | "after" | "facts" | "changed" | "lost", of = own) =>
+      of.reduce((total, one) => total + one[key], 0);
+    const left = (of: typeof results) =>
+      of.length === 0 ? "none" : `${((100 * sum("after", of)) / sum("before", of)).toFixed(1)}%`;
+    return {
+      set,
+      reducer,
+      captures: own.length,
+      bytes: sum("before"),
+      left: left(own),
+      "of those up to 50 KB": left(own.filter((one) => one.before <= 50 * 1024)),
+      "of failing runs": left(own.filter((one) => one.exit !== 0)),
+      "median left": `${median(own.map((one) => (100 * one.after) / one.before)).toFixed(0)}%`,
+      facts: sum("facts"),
+      "not verbatim": sum("changed"),
+      lost: sum("lost"),
+    };
+  };
+  const groups = Map.groupBy(results, (one) => one.group);
+  // The flood alone would decide a pooled figure.
+  groups.set(
+    "builds and tests",
+    results.filter((one) => !one.data && !one.group.endsWith("-flood")),
+  );
+  console.table([...groups].flatMap(([set, group]) => reducers.map(([reducer]) => row(set, reducer, group))));
 }
 
 /** A fresh process each time, so parsing the rules and saving the output are included. */

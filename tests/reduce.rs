@@ -65,6 +65,11 @@ fn log(count: usize) -> String {
     lines(count, |index| format!("processed record {index} of the day"))
 }
 
+/// The progress of a build, which is noise under any command.
+fn progress(count: usize) -> String {
+    lines(count, |index| format!("[{index}/{count}] Building C object src/part{index}.o"))
+}
+
 /// A different word for each number.
 fn word(number: usize) -> String {
     number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'q')).collect()
@@ -81,7 +86,7 @@ fn a_test_file_that_fails_to_import_or_compile_shows_that_error() {
         ("go-test-verbose-fail", "go test -v ./...", "undefined: price"),
         ("maven-compile-error", "mvn test", "cannot find symbol"),
     ] {
-        let output = log(100) + &capture(name);
+        let output = progress(100) + &capture(name);
         assert!(Agent::new().reads(command, &output).unwrap().contains(error), "{name}");
     }
 }
@@ -92,7 +97,8 @@ fn a_known_tool_in_another_format_keeps_every_error() {
     assert_eq!(reduced.matches(" - error TS").count(), 10);
     assert!(!reduced.contains('\x1b'));
     // No rule of Jest's knows TAP.
-    let reduced = Agent::new().reads("jest --reporters tap", &capture("node-test-tap")).unwrap();
+    let reduced =
+        Agent::new().reads("jest --reporters tap", &(progress(200) + &capture("node-test-tap"))).unwrap();
     for error in ["300 !== 299", "+   quantity: '2',", "Cannot read properties of undefined"] {
         assert!(reduced.contains(error), "{error}");
     }
@@ -106,7 +112,7 @@ fn a_failure_in_the_list_of_tests_goes_only_if_the_report_follows() {
         ("pytest-verbose-fail", "pytest", "test_cart.py::test_load FAILED", "= FAILURES"),
         ("node-test-fail", "node --test", "  ✖ totals rounds down", "✖ failing tests"),
     ] {
-        let output = log(100) + &capture(name);
+        let output = progress(100) + &capture(name);
         assert!(!Agent::new().reads(command, &output).unwrap().contains(listed), "{name}");
         let crashed = output.split_once(report).unwrap().0;
         assert!(Agent::new().reads(command, crashed).unwrap().contains(listed), "{name}");
@@ -115,7 +121,7 @@ fn a_failure_in_the_list_of_tests_goes_only_if_the_report_follows() {
 
 #[test]
 fn cargo_and_pytest_list_a_failure_only_if_no_report_stands_for_it() {
-    let reads = |command, output: &str| Agent::new().reads(command, &(log(100) + output)).unwrap();
+    let reads = |command, output: &str| Agent::new().reads(command, &(progress(100) + output)).unwrap();
     let cargo = capture("cargo-test-fail");
     assert!(!reads("cargo test", &cargo).contains("... FAILED"));
     // A later binary's report says nothing of a test in one that crashed.
@@ -157,9 +163,9 @@ fn make_names_a_directory_or_a_command_only_above_what_it_printed() {
     let [directory, failure] =
         ["make[1]: Entering directory '/cart'\n", "./pack -x b\n./pack: b: no such file -- skipped\n"];
     let output = format!("{quiet}{directory}cp a b\n{failure}{quiet}");
-    let reduced = Agent::new().reads("make", &output).unwrap();
+    let reduced = Agent::new().reads("make check", &output).unwrap();
     assert!(reduced.starts_with(&format!("[... 80]\n{directory}[... 1]\n{failure}[... 80]\n")), "{reduced}");
-    let hung = Agent::new().reads("make", &(output + "\n\nCommand timed out after 5 seconds")).unwrap();
+    let hung = Agent::new().reads("make check", &(output + "\n\nCommand timed out after 5 seconds")).unwrap();
     assert!(hung.contains("./pack -o tz\n"), "{hung}");
 }
 
@@ -174,7 +180,7 @@ fn the_title_of_passed_tests_goes_with_them_unless_it_warns() {
     let group =
         |title: &str| format!("  {title}\n{}", lines(20, |test| format!("    ✔ adds {}", word(test))));
     let output = group("the cart") + &group("warning: slow disk") + &group("the till") + "\n  60 passing\n";
-    let reduced = Agent::new().reads("./check", &output.repeat(2)).unwrap();
+    let reduced = Agent::new().reads("mocha", &output.repeat(2)).unwrap();
     assert!(!reduced.contains("the cart") && reduced.contains("warning: slow disk"), "{reduced}");
 }
 
@@ -189,7 +195,7 @@ fn a_title_in_tap_stays_only_for_a_failure_and_other_comments_stay() {
         assert!(reduced.starts_with(comments), "{reduced}");
     }
     let late = lines(99, |at| format!("ok {at} throws an error")) + "not ok 99 adds\n";
-    let reduced = Agent::new().reads("./check", &format!("# the cart\n{late}")).unwrap();
+    let reduced = Agent::new().reads("tape", &format!("# the cart\n{late}")).unwrap();
     assert!(reduced.starts_with("# the cart\n[... 99]\nnot ok 99 adds\n"), "{reduced}");
 }
 
@@ -199,7 +205,7 @@ fn a_diagnostic_in_tap_is_not_taken_for_the_title_of_the_next_test() {
     for said in
         ["not ok 60 - rounds\n#   at t/cart.t line 9.\n#   got: '300'\n", "# cannot reach the cache\n"]
     {
-        for command in ["perl t/cart.t", "npm test", "make check"] {
+        for command in ["prove -v", "npm test", "make check"] {
             let reduced = Agent::new().reads(command, &format!("{passed}{said}{passed}")).unwrap();
             assert!(reduced.contains(said), "{command}: {reduced}");
         }
@@ -258,7 +264,7 @@ fn tools_are_known_behind_wrappers() {
         ),
         ("jest-fail", "  9 | }", &["npm test", "npx -y jest@29", "pnpm --filter web exec jest", "yarn jest"]),
         ("cargo-test-pass", "running 132", &["cargo +nightly test", "(cd core; sudo -u ci cargo test)"]),
-        ("git-log", "whole cents", &["git -C shop --no-pager log"]),
+        ("pip-install", "Collecting", &["rm -rf build; python -m pip -q install x"]),
     ] {
         let output = capture(name);
         assert!(agent.reads("./check", &output).unwrap_or(output.clone()).contains(noise));
@@ -271,7 +277,7 @@ fn tools_are_known_behind_wrappers() {
 #[test]
 fn data_is_left_alone() {
     let agent = Agent::new();
-    assert!(agent.reads("./import", &log(200)).is_some());
+    assert!(agent.reads("./import", &progress(200)).is_some());
     for command in [
         "cat build.log",
         "cargo test 2>&1 | tail -200",
@@ -281,15 +287,16 @@ fn data_is_left_alone() {
         "cargo test; sed -n 1,200p log",
         "git -C shop diff",
         "git log -p",
+        "git -C shop --no-pager log",
         "npm test -- --json",
         "find . -name '*.log' | xargs cat",
         "python -c 'print(open(\"log\").read())'",
         "python3 - <<END\nprint(1)\nEND",
         "for day in $(seq 200); do echo $day; done",
     ] {
-        assert_eq!(agent.reads(command, &log(200)), None, "{command}");
+        assert_eq!(agent.reads(command, &progress(200)), None, "{command}");
     }
-    assert_eq!(agent.reads("cargo test", &log(20)), None);
+    assert_eq!(agent.reads("cargo test", &progress(20)), None);
     assert_eq!(fs::read_dir(agent.dir.path().join("recursive/outputs")).unwrap().count(), 1);
 }
 
@@ -308,6 +315,78 @@ fn a_program_keeps_its_tables_documents_and_patches() {
             assert_eq!(Agent::new().reads(command, &data), None, "{command}: {data}");
         }
     }
+}
+
+#[test]
+fn lines_that_look_alike_or_like_noise_stay_behind_any_runner() {
+    let rows: [fn(usize) -> String; 14] = [
+        |at| format!("request {at} took {} ms", at * 7),
+        |at| format!("warning: disk {at} is {at}% full"),
+        |at| format!("[{at}/200] loss {}...", at * 7),
+        |at| format!("[{at}%] of the fleet"),
+        |at| format!("Checking libcart v{at}: outdated"),
+        |at| format!("Installing would need {at} MB"),
+        |at| format!("✓ table {at} has {at} rows"),
+        |at| format!("PASS host{at}.example {at} ms"),
+        |at| format!("ok {at} /health"),
+        |at| format!("rm -f draft{at}.txt"),
+        |at| format!("./photos/{at}.jpg -> {at}.png"),
+        |at| format!("    def method_{at}(self): pass"),
+        |at| format!("at 10:0{} the door opened", at % 2),
+        |at| "+".repeat(5 + at % 40),
+    ];
+    for data in rows.map(|row| lines(200, row)) {
+        for command in [
+            "python report.py",
+            "node report.js",
+            "make",
+            "make report",
+            "npm run report",
+            "cargo run",
+            "go run .",
+            "npm test && ./report",
+            "pip install x; python report.py",
+        ] {
+            assert_eq!(Agent::new().reads(command, &data), None, "{command}: {data}");
+        }
+    }
+}
+
+#[test]
+fn a_tool_behind_a_runner_gets_its_rules_once_it_shows_itself() {
+    for (name, command, noise) in [
+        ("pytest-fail", "make ci", "rootdir"),
+        ("pytest-fail", "./prepare && pytest", "rootdir"),
+        ("vitest-verbose-fail", "npm run ci", "✓"),
+        ("go-test-verbose-pass", "make ci", "=== RUN"),
+    ] {
+        let source = lines(30, |at| format!("    def method_{at}(self): pass"));
+        let output = format!("{source}{}", capture(name));
+        let reduced = Agent::new().reads(command, &output).expect(command);
+        assert!(output.contains(noise) && !reduced.contains(noise), "{command}: {reduced}");
+        assert!(reduced.starts_with(&source), "{command}: {reduced}");
+    }
+}
+
+#[test]
+fn a_run_of_equal_lines_keeps_its_ends() {
+    let output = format!("start\n{}connected\n", "waiting for the database\n".repeat(100));
+    let reduced = Agent::new().reads("./wait", &output).unwrap();
+    let ends = "start\nwaiting for the database\n[... 98]\nwaiting for the database\nconnected\n";
+    assert!(reduced.starts_with(ends), "{reduced}");
+}
+
+#[test]
+fn an_output_that_fits_without_its_noise_keeps_all_else() {
+    let data = log(500) + &"a long line ".repeat(1000) + "\n";
+    let passed = lines(3000, |at| format!("test cart::case_{at} ... ok"));
+    assert!(Agent::new().reads_truncated("cargo test", &format!("{passed}{data}{passed}")).contains(&data));
+}
+
+#[test]
+fn a_project_under_usr_is_no_system_header() {
+    let said = "/usr/src/app/cart.h:3:6: note: candidate: 'void add(int)'\n    3 | void add(int);\n";
+    assert!(Agent::new().reads("make", &(progress(100) + said + &log(9))).unwrap().contains(said));
 }
 
 #[test]
@@ -353,7 +432,7 @@ fn an_odd_line_stays_without_any_word_for_an_error() {
 fn the_detail_of_an_error_is_not_folded() {
     let failure =
         "AssertionError: lists differ\n".to_owned() + &lines(60, |id| format!("-  order {id} is open"));
-    assert!(Agent::new().reads("./check", &(log(200) + &failure + &log(200))).unwrap().contains(&failure));
+    assert!(Agent::new().reads_truncated("./check", &(log(2000) + &failure + &log(2000))).contains(&failure));
 }
 
 #[test]
@@ -387,8 +466,11 @@ fn a_notice_that_the_command_printed_opens_no_file() {
     let agent = Agent::new();
     let notes = agent.dir.path().join("notes.txt");
     fs::write(&notes, log(3000)).unwrap();
-    let text =
-        format!("{}\n[Showing lines 1-2 of 9. Full output: {}]\n\nCommand aborted", log(99), notes.display());
+    let text = format!(
+        "{}\n[Showing lines 1-2 of 9. Full output: {}]\n\nCommand aborted",
+        progress(99),
+        notes.display()
+    );
     assert_eq!(agent.reads("./import", &text), None);
 }
 
@@ -396,20 +478,20 @@ fn a_notice_that_the_command_printed_opens_no_file() {
 fn a_failing_reducer_passes_the_original_through_and_says_why() {
     let agent = Agent::new();
     fs::write(agent.dir.path().join("recursive"), "not a directory").unwrap();
-    assert_eq!(agent.reads("./import", &log(200)), None);
+    assert_eq!(agent.reads("./import", &progress(200)), None);
     let mut copied = Vec::new();
-    agent.reducer.filter("./import", None, log(200).as_bytes(), &mut copied).unwrap();
-    assert_eq!(copied, log(200).as_bytes());
+    agent.reducer.filter("./import", None, progress(200).as_bytes(), &mut copied).unwrap();
+    assert_eq!(copied, progress(200).as_bytes());
     assert!(agent.reducer.stats().last_error.unwrap().contains("save the full output"));
 }
 
 #[test]
 fn stats_count_what_the_model_was_spared() {
     let agent = Agent::new();
-    let reduced = agent.reads("./import", &log(200)).unwrap();
-    agent.reads("cat log", &log(200));
+    let reduced = agent.reads("./import", &progress(200)).unwrap();
+    agent.reads("cat log", &progress(200));
     let stats = agent.reducer.stats();
-    assert_eq!((stats.bytes_in, stats.bytes_out), (log(200).len() as u64, reduced.len() as u64));
+    assert_eq!((stats.bytes_in, stats.bytes_out), (progress(200).len() as u64, reduced.len() as u64));
 }
 
 #[test]

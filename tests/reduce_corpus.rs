@@ -9,15 +9,16 @@ use pi_recursive::home::Home;
 use pi_recursive::reduce::Reducer;
 use serde::Deserialize;
 
-/// The most that may be left of each set, a little above what is measured.
+/// The most that may be left of each set's builds and tests, a little above what is measured.
 const LIMITS: &[(&str, f64)] = &[
     ("tuning", 0.16),
-    ("tuning-2", 0.20),
-    ("held-out", 0.35),
+    ("tuning-2", 0.22),
+    ("held-out", 0.34),
     ("published-tuning", 0.17),
     ("published-tuning-2", 0.17),
-    ("published-held-out", 0.11),
+    ("published-held-out", 0.13),
     ("published-tuning-flood", 0.01),
+    ("data", 0.0),
 ];
 
 #[derive(Deserialize)]
@@ -25,6 +26,9 @@ struct Case {
     name: String,
     command: String,
     exit: i32,
+    /// It is no build or test, and its size does not count.
+    #[serde(default)]
+    data: bool,
     facts: Vec<String>,
 }
 
@@ -42,7 +46,8 @@ fn capture(dir: &Path, name: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Fails if a fact is lost from any capture as `saved_as` spells it. Returns the share of bytes left.
+/// Fails if a fact is lost from any capture as `saved_as` spells it. Returns the share of bytes left
+/// of the builds and tests.
 fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
     let dir = corpus().join(set);
     let agent = tempfile::tempdir().unwrap();
@@ -59,22 +64,24 @@ fn share_left(set: &str, saved_as: fn(&str) -> String) -> f64 {
         let words = strip_str(&reduced).to_string().split_whitespace().collect::<Vec<_>>().join(" ");
         let missing = case.facts.iter().filter(|fact| !words.contains(*fact));
         lost.extend(missing.map(|fact| format!("{}: {fact}", case.name)));
-        before += output.len();
-        after += reduced.len();
+        if !case.data {
+            before += output.len();
+            after += reduced.len();
+        }
     }
     assert_eq!(lost, [""; 0]);
     assert_eq!(reducer.stats().last_error, None);
-    after as f64 / before as f64
+    after as f64 / before.max(1) as f64
 }
 
 #[test]
-fn every_set_shrinks_and_loses_no_fact() {
+fn no_set_loses_a_fact_and_builds_and_tests_shrink() {
     let entries = fs::read_dir(corpus()).unwrap().map(Result::unwrap);
     for entry in entries.filter(|entry| entry.path().is_dir()) {
         let set = entry.file_name().into_string().unwrap();
         let (_, limit) = LIMITS.iter().find(|(name, _)| *name == set).expect("each set has a limit");
         let share = share_left(&set, str::to_owned);
-        assert!(share < *limit, "{set}: {share}");
+        assert!(share <= *limit, "{set}: {share}");
     }
 }
 

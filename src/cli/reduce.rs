@@ -14,8 +14,8 @@ Examples:
 
 /// Shorten a command's output as it is shortened for an agent
 ///
-/// Reads the output from stdin. Prints its errors and summaries, a count for each run of lines left
-/// out, and the path of a full copy. Short output, and that of commands such as cat or grep, passes
+/// Reads the output from stdin. Prints it without its known noise, with a count for each run of lines
+/// left out and the path of a full copy. Short output, and that of commands such as cat or grep, passes
 /// unchanged.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -3,12 +3,13 @@
 //! A [`Plan`] exists only if nothing that reaches the model was asked for as data. The table in
 //! `rules/commands.toml` says which commands print data and which tools the others run.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::pattern::{Patterns, Subject};
-use super::rules::Rules;
+use super::rules::{Candidate, Rules};
 use super::select::Run;
 use crate::shell::{self, Command, Output};
 
@@ -31,15 +32,17 @@ struct Table {
     tool: Vec<Tool>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Tool {
     commands: Names,
+    forms: Patterns,
     rules: Names,
+    may_run: Names,
 }
 
 /// Separated by white space. `git/diff` stands for a program with its subcommand.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Names(String);
 
 impl Names {
@@ -62,7 +65,7 @@ impl Names {
 }
 
 pub struct Plan {
-    pub rules: Vec<&'static Rules>,
+    pub rules: Vec<Candidate>,
     /// The model wrote the very code that prints, so it wants all that a result can hold.
     printed: bool,
 }
@@ -70,7 +73,8 @@ pub struct Plan {
 impl Plan {
     pub fn of(line: &str) -> Option<Self> {
         let table = &*TABLE;
-        let (mut names, mut runs_program, mut runs_inline) = (Vec::new(), false, false);
+        let (mut names, mut runs_program, mut runs_inline, mut runs_unknown) =
+            (BTreeMap::new(), false, false, false);
         for command in &shell::parse(line).commands {
             let words = table.invocation(command);
             let shown = command.stdout == Output::Terminal;
@@ -81,14 +85,23 @@ impl Plan {
                 runs_inline |= shown;
             } else if command.stdout != Output::Substitution && !table.is_incidental(&words) {
                 runs_program = true;
-                let tool = table.tool.iter().find(|tool| tool.commands.leading(&words).is_some());
-                names.extend(tool.into_iter().flat_map(|tool| tool.rules.iter()));
+                let tool = table
+                    .tool
+                    .iter()
+                    .find(|tool| tool.commands.leading(&words).is_some() || fits(&tool.forms, &words));
+                runs_unknown |=
+                    command.stdout != Output::File && tool.is_none_or(|tool| tool.rules.0.is_empty());
+                if let Some(tool) = tool {
+                    tool.may_run.iter().for_each(|name| _ = names.entry(name).or_insert(false));
+                    names.extend(tool.rules.iter().map(|name| (name, true)));
+                }
             }
         }
-        names.sort_unstable();
-        names.dedup();
+        let is_mixed = runs_unknown || runs_inline;
+        let candidate =
+            |(name, named): (_, bool)| Candidate { rules: Rules::named(name), confirmed: named && !is_mixed };
         Some(Self {
-            rules: names.into_iter().map(Rules::named).collect(),
+            rules: names.into_iter().map(candidate).collect(),
             printed: runs_inline || !runs_program,
         })
     }
@@ -138,7 +151,7 @@ impl Table {
     fn prints_data(&self, words: &[&str]) -> bool {
         self.data.leading(words).is_some()
             || words.iter().any(|word| word.starts_with('-') && self.data_options.has(word))
-            || Subject::new(&words.join(" ")).is_some_and(|line| self.data_forms.fit(&line))
+            || fits(&self.data_forms, words)
     }
 
     /// An interpreter whose code is on the command line or its input.
@@ -158,6 +171,10 @@ impl Table {
     }
 }
 
+fn fits(forms: &Patterns, words: &[&str]) -> bool {
+    !forms.is_empty() && Subject::new(&words.join(" ")).is_some_and(|line| forms.fit(&line))
+}
+
 /// `./node_modules/.bin/jest`, `jest@29` and `jest.js` are `jest`; `python3.12` is `python`.
 fn tool_name(program: &str) -> &str {
     let name = program.rsplit(['/', '\\']).next().unwrap_or(program);
@@ -170,6 +187,7 @@ fn tool_name(program: &str) -> &str {
 #[cfg(test)]
 #[test]
 fn the_table_names_only_built_in_rules() {
-    let names: Vec<_> = TABLE.tool.iter().flat_map(|tool| tool.rules.iter()).collect();
+    let names: Vec<_> =
+        TABLE.tool.iter().flat_map(|tool| tool.rules.iter().chain(tool.may_run.iter())).collect();
     assert!(names.iter().all(|name| std::panic::catch_unwind(|| Rules::named(name)).is_ok()));
 }

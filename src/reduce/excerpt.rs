@@ -80,6 +80,8 @@ pub struct Excerpt {
     floor: Option<(Reverse<Rank>, u64)>,
     /// The index of the latest report.
     pub reported: u64,
+    /// Lines were given up to bound the memory.
+    pub was_cut: bool,
 }
 
 impl Excerpt {
@@ -95,6 +97,7 @@ impl Excerpt {
             // Merging alone is enough for any output that fits in a result.
             if self.lines.iter().map(Line::memory).sum::<usize>() > HELD_BYTES / 2 {
                 self.fit(2 * MAX_BYTES);
+                self.was_cut = true;
             }
             let mut texts = String::with_capacity(self.texts.capacity());
             for line in &mut self.lines {

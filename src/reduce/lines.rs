@@ -3,20 +3,23 @@
 //! A line ends at a line feed, with any carriage returns before it, or at a carriage return alone.
 //! Only the latter marks it as overwritten, so CRLF output is never taken for a progress display.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use anstream::adapter::strip_str;
 use encoding_rs::UTF_8;
 
+use super::pi_text::MAX_BYTES;
 use crate::text;
 
-/// What stays of each end of a line that is cut, and the length above which it is.
+/// What stays of each end of a line that is cut.
 const END_BYTES: usize = 2000;
+/// A longer line is cut where it competes with others for room.
 const LONG_BYTES: usize = 4096;
 const ESCAPE: u8 = 0x1b;
 
 /// Calls `visit` with each line, less colour and line end, and whether the next one overwrites it.
-/// With `cut_long`, a count of bytes replaces the middle of a long line.
+/// With `cut_long`, a count of bytes replaces the middle of a line that no result could hold.
 pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, bool)) -> io::Result<()> {
     let (mut output, mut chunk) = (text::decoded(output), vec![0; 1 << 15]);
     let mut open = OpenLine::default();
@@ -46,7 +49,6 @@ pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, b
             }
             if line_end == Some(&b'\n')
                 && open.bytes.is_empty()
-                && part.len() <= LONG_BYTES
                 && let Some(line) = part.start.checked_sub(first).and_then(|at| valid.get(at..end - first))
             {
                 visit(if coloured { plain(line, &mut open.stripped) } else { line }, false);
@@ -63,6 +65,19 @@ pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, b
             }
         }
     }
+}
+
+/// The line, with a count of bytes in place of its middle if it is long.
+pub fn shortened(line: &str) -> Cow<'_, str> {
+    if line.len() <= LONG_BYTES {
+        return line.into();
+    }
+    let (start, end) = (line.floor_char_boundary(END_BYTES), line.ceil_char_boundary(line.len() - END_BYTES));
+    with_gap(&line[..start], end - start, &line[end..]).into()
+}
+
+fn with_gap(start: &str, bytes: usize, end: &str) -> String {
+    format!("{start}[... {bytes} bytes]{end}")
 }
 
 /// One `read`, repeated if a signal interrupts it.
@@ -85,7 +100,7 @@ struct OpenLine {
 
 impl OpenLine {
     fn cut_middle(&mut self) {
-        if self.bytes.len() > if self.cut == 0 { LONG_BYTES } else { 2 * END_BYTES } {
+        if self.bytes.len() > if self.cut == 0 { MAX_BYTES } else { 2 * END_BYTES } {
             self.cut += self.bytes.drain(END_BYTES..self.bytes.len() - END_BYTES).len();
         }
     }
@@ -97,7 +112,7 @@ impl OpenLine {
             let (start, end) = self.bytes.split_at(END_BYTES);
             let [start, end] =
                 [start, end].map(|half| plain(&String::from_utf8_lossy(half), &mut self.stripped).to_owned());
-            visit(&format!("{start}[... {} bytes]{end}", self.cut), overwritten);
+            visit(&with_gap(&start, self.cut, &end), overwritten);
         }
         self.bytes.clear();
         self.cut = 0;

@@ -1,10 +1,11 @@
 //! Applies the rules of a command's tools to its output, line by line.
 //!
 //! The [`Matcher`] gives each line an [`Action`]. It merges the patterns of all the tools into one
-//! index, so that a line costs about the same however many rules there are.
+//! index, so that a line costs about the same however many rules there are. The index is built again
+//! when a line shows that a further tool is running.
 
 use super::pattern::{Index, Patterns, Subject};
-use super::rules::Rules;
+use super::rules::{Candidate, Rules};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -46,6 +47,10 @@ fn actions(rules: &'static Rules) -> [(&'static Patterns, Action); 11] {
 /// The tools' rules and the general ones each have their own open section, so that a stack trace is
 /// known also inside the report of a failed test.
 pub struct Matcher {
+    candidates: Vec<Candidate>,
+    /// The signs of the candidates that are not confirmed.
+    signs: Index<'static, ()>,
+    passed: Index<'static, ()>,
     tools: Scope,
     general: Scope,
     recall: Index<'static, ()>,
@@ -61,6 +66,8 @@ struct Scope {
     /// Each is indexed when it first opens.
     sections: Vec<(&'static Rules, Option<Section>)>,
     open: Option<usize>,
+    /// The last line opened it.
+    just_opened: bool,
 }
 
 struct Section {
@@ -78,16 +85,20 @@ impl Scope {
             openings: Index::new(sections.iter().enumerate().map(|(at, &(rules, _))| (&rules.from, at))),
             sections,
             open: None,
+            just_opened: false,
         }
     }
 
     fn next(&mut self, line: &Subject) -> Option<Action> {
+        let is_second = std::mem::take(&mut self.just_opened);
         if let Some((rules, Some(section))) = self.open.map(|at| &self.sections[at])
+            && (!is_second || rules.then.is_empty() || rules.then.fit(line))
             && section.bounds.find(line).unwrap_or(rules.only.is_empty())
         {
             return section.actions.find(line);
         }
         self.open = self.openings.find(line);
+        self.just_opened = true;
         let opening = self.open.and_then(|at| {
             let (rules, section) = &mut self.sections[at];
             let section = section.get_or_insert_with(|| Section {
@@ -101,12 +112,19 @@ impl Scope {
 }
 
 impl Matcher {
-    pub fn new(tools: &[&'static Rules]) -> Self {
+    pub fn new(candidates: Vec<Candidate>) -> Self {
+        let those =
+            |confirmed| candidates.iter().filter(move |one| one.confirmed == confirmed).map(|one| one.rules);
+        let (general, tools): (Vec<_>, Vec<_>) =
+            [Rules::named("general")].into_iter().chain(those(true)).partition(|rules| rules.fallback);
         Self {
-            tools: Scope::new(tools),
-            general: Scope::new(&[Rules::named("general")]),
-            recall: Index::new(tools.iter().map(|&rules| (&rules.recall, ()))),
-            report: Index::new(tools.iter().map(|&rules| (&rules.report, ()))),
+            signs: Index::new(those(false).map(|rules| (&rules.signs, ()))),
+            passed: Index::new(those(true).map(|rules| (&rules.passed, ()))),
+            recall: Index::new(those(true).map(|rules| (&rules.recall, ()))),
+            report: Index::new(those(true).map(|rules| (&rules.report, ()))),
+            tools: Scope::new(&tools),
+            general: Scope::new(&general),
+            candidates,
             trimming: false,
             in_stack: false,
             first_words: Vec::new(),
@@ -126,11 +144,16 @@ impl Matcher {
         self.report.find(line).is_some()
     }
 
-    pub fn is_passed_test(line: &Subject) -> bool {
-        Rules::named("general").passed.fit(line)
+    pub fn is_passed_test(&self, line: &Subject) -> bool {
+        self.passed.find(line).is_some()
     }
 
     pub fn next(&mut self, line: &Subject) -> Action {
+        if self.signs.find(line).is_some() {
+            let mut candidates = std::mem::take(&mut self.candidates);
+            candidates.iter_mut().for_each(|one| one.confirmed |= one.rules.signs.fit(line));
+            *self = Self { first_words: std::mem::take(&mut self.first_words), ..Self::new(candidates) };
+        }
         let action = self.tools.next(line).or(self.general.next(line)).unwrap_or(Action::Unknown);
         if action == Action::First {
             if self.first_words.iter().any(|known| known == line.first_word()) {

@@ -1,10 +1,11 @@
 //! Shortens what a model reads of a command's output, after the command has run as typed.
 //!
 //! A [`Reducer`] only selects: each line of its result is a line of the output or a count of lines
-//! left out, and the whole output is saved. The `command` decides whether to reduce and by which
-//! `rules`; `lines` streams the output to `select`, which asks the `matcher` and folds what `similar`
-//! has seen before; the `excerpt` fits the rest into a tool result. Any failure leaves the original
-//! in place.
+//! left out, and the whole output is saved. It leaves out only what is known to be noise, unless the
+//! rest is still more than a result can hold. The `command` decides whether to reduce and by which
+//! `rules`; `lines` streams the output to `select`, which asks the `matcher`. Of too long an output it
+//! also folds what `similar` has seen before, and the `excerpt` fits the rest into a tool result. Any
+//! failure leaves the original in place.
 
 mod command;
 mod excerpt;
@@ -200,9 +201,23 @@ impl Reducer {
 fn select(plan: &Plan, run: Run, output: impl Read, status: &str, saved: &Path) -> io::Result<String> {
     let separator = if status.is_empty() { "" } else { "\n" };
     let footer = format!("{separator}{status}{separator}[Full output: {}]", saved.display());
-    let mut selector = Selector::new(&plan.rules, run);
-    lines::for_each(output, run.overflows, |line, overwritten| selector.push(line, overwritten))?;
-    Ok(selector.finish(MAX_BYTES.saturating_sub(footer.len())) + &footer)
+    let room = MAX_BYTES.saturating_sub(footer.len());
+    // An output that overflows may still fit once its noise is gone, and then nothing else is folded.
+    let mut whole = Some(Selector::new(&plan.rules, Run { overflows: false, ..run }));
+    let mut folded = run.overflows.then(|| Selector::new(&plan.rules, run));
+    lines::for_each(output, run.overflows, |line, overwritten| {
+        if let Some(whole) = &mut whole {
+            whole.push(line, overwritten);
+        }
+        if let Some(folded) = &mut folded {
+            folded.push(&lines::shortened(line), overwritten);
+            whole.take_if(|whole| whole.is_overfull());
+        }
+    })?;
+    let fits =
+        |text: &String| text.len() <= room && text.lines().count() + footer.lines().count() <= MAX_LINES;
+    let whole = whole.map(|whole| whole.finish(room)).filter(|text| !run.overflows || fits(text));
+    Ok(whole.or_else(|| folded.map(|folded| folded.finish(room))).unwrap_or_default() + &footer)
 }
 
 /// Whether `text` is worth showing in place of an output of `size` bytes.

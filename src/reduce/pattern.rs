@@ -2,7 +2,8 @@
 //!
 //! Each of a list of [`Patterns`] matches a whole line, less the white space around it; after a leading `^` the
 //! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, `{file}` a path
-//! with an extension, and `{marks}` an underline or a ruler. Regular expressions would take longer to compile than a result takes to reduce.
+//! with an extension, `{marks}` an underline or a ruler, and `{outcomes}` pytest's row of a letter or a dot
+//! for each test. Regular expressions would take longer to compile than a result takes to reduce.
 
 use serde::Deserialize;
 
@@ -96,15 +97,17 @@ enum Piece {
     Number,
     File,
     Marks,
+    Outcomes,
 }
 
 fn pieces(mut source: &str) -> Vec<Piece> {
     let mut pieces = Vec::new();
     while !source.is_empty() {
-        let (piece, length) = match [source.find("{n}"), source.find("{file}"), source.find("{marks}")] {
+        let (piece, length) = match ["{n}", "{file}", "{marks}", "{outcomes}"].map(|name| source.find(name)) {
             [Some(0), ..] => (Piece::Number, "{n}".len()),
-            [_, Some(0), _] => (Piece::File, "{file}".len()),
-            [.., Some(0)] => (Piece::Marks, "{marks}".len()),
+            [_, Some(0), ..] => (Piece::File, "{file}".len()),
+            [.., Some(0), _] => (Piece::Marks, "{marks}".len()),
+            [.., Some(0)] => (Piece::Outcomes, "{outcomes}".len()),
             found => {
                 let length = found.into_iter().flatten().min().unwrap_or(source.len());
                 (Piece::Text(source[..length].to_owned()), length)
@@ -228,6 +231,10 @@ impl Piece {
                 text.first().is_some_and(u8::is_ascii_digit).then(|| &text[length..])
             }
             Self::File => strip_file(text),
+            Self::Outcomes => {
+                let length = text.iter().take_while(|byte| b".FEsxXRu,".contains(byte)).count();
+                (length > 0).then(|| text[length..].trim_ascii_start())
+            }
             Self::Marks => {
                 let text = text.trim_ascii_start();
                 // A lone caret is often the only sign of a column, and a few dashes may be content.

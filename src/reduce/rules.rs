@@ -1,8 +1,8 @@
 //! What is known about each tool's output.
 //!
 //! [`Rules`] are the TOML files in `rules/`, each parsed when a command first needs it. They name
-//! the lines that are known to be noise. A line that no rule knows is left to the general reducer,
-//! so a tool in an unexpected format loses nothing by them.
+//! the lines that are known to be noise. A line that no rule knows is shown, so a tool in an
+//! unexpected format loses nothing by them.
 
 use std::sync::OnceLock;
 
@@ -14,16 +14,29 @@ macro_rules! files {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("rules/", $name, ".toml")))),*] };
 }
 
-const FILES: [(&str, &str); 17] = files!(
-    "general" "cargo" "eslint" "gcc" "git" "go" "jest" "make" "maven" "mypy" "node-test" "npm" "pip" "pytest"
-    "ruff" "tsc" "vitest"
+const FILES: [(&str, &str); 21] = files!(
+    "general" "cargo" "configure" "eslint" "gcc" "git" "go" "jest" "make" "make-test" "maven" "mypy" "node-test"
+    "npm" "pip" "pytest" "pytest-failures" "ruff" "tests" "tsc" "vitest"
 );
+
+/// The rules of a tool that a command may run.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub rules: &'static Rules,
+    /// The tool is known to print the output: from the command, or from one of its `signs`.
+    pub confirmed: bool,
+}
 
 /// One tool's patterns, or those of one part of its output.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
-    /// Lines that are never folded while the output fits in a result.
+    /// Lines that show that this tool is running, where the command leaves that open. `*` suits rules
+    /// that no other program's lines can fit.
+    pub signs: Patterns,
+    /// These rules apply only to lines of which those of a particular tool say nothing.
+    pub fallback: bool,
+    /// Lines that stay whatever the later keys say, and get room before plain ones in a long output.
     pub keep: Patterns,
     /// Lines that are left out.
     pub drop: Patterns,
@@ -50,7 +63,7 @@ pub struct Rules {
     pub stutter: Patterns,
     /// Lines of passed tests, which take the title of their group with them.
     pub passed: Patterns,
-    /// Lines that count as similar to each other, unless they speak of an error.
+    /// Progress. A long run of it is left out, but for its last line and lines that speak of an error.
     pub fold: Patterns,
     /// Lines that bring back a dropped line just above them, as a caret does its source.
     pub recall: Patterns,
@@ -58,6 +71,8 @@ pub struct Rules {
     pub section: Vec<Rules>,
     /// The lines that open a section.
     pub from: Patterns,
+    /// If given, the section ends at once unless its second line is one of these.
+    pub then: Patterns,
     /// The lines that end it, and are no longer part of it.
     pub until: Patterns,
     /// If given, any other line but a blank one ends it too.

@@ -1,13 +1,14 @@
 //! Chooses the lines to show, in one pass.
 //!
-//! The [`Selector`] shows a line unless a rule drops it or it is routine, that is, like several
-//! before it. Routine lines are folded only in a long run, never around an error, and never at the
-//! very end.
+//! The [`Selector`] shows a line unless a rule drops it or it is routine. Progress, blank lines and
+//! a line equal to the one above are routine. So is a line that is merely like several before it, but
+//! only in output that cannot be shown whole. Routine lines are folded only in a long run, never
+//! around an error, and never at the very end.
 
 use super::excerpt::{Excerpt, Level, Line, Rank};
 use super::matcher::{Action, Matcher};
 use super::pattern::Subject;
-use super::rules::Rules;
+use super::rules::Candidate;
 use super::similar::{History, Severity, Shape};
 
 /// A shorter run of routine lines is shown whole.
@@ -16,10 +17,10 @@ const MIN_RUN: usize = 8;
 const CONTEXT: usize = 3;
 /// The most lines of detail, such as a diff, that one error shields from folding.
 const MAX_DETAIL: usize = 400;
-/// How many lines of one shape are shown before the others become routine.
+/// In output that overflows: how many lines of one shape are shown before the others become routine.
 const PLAIN_SAMPLES: u64 = 2;
 const WARNING_SAMPLES: u64 = 3;
-/// For errors and records, which become routine only in output that cannot be shown whole.
+/// For errors and records.
 const ERROR_SAMPLES: u64 = 50;
 /// Likewise for the lines that a known tool's rules name. No result holds many more findings than this.
 const FINDING_SAMPLES: u64 = 1000;
@@ -56,10 +57,10 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(tools: &[&'static Rules], run: Run) -> Self {
+    pub fn new(tools: &[Candidate], run: Run) -> Self {
         Self {
             run,
-            matcher: Matcher::new(tools),
+            matcher: Matcher::new(tools.to_vec()),
             history: History::default(),
             excerpt: Excerpt::default(),
             count: 0,
@@ -70,7 +71,11 @@ impl Selector {
             detail: None,
             previewed: false,
             title: Recent::default(),
-            kept_samples: if tools.is_empty() { ERROR_SAMPLES } else { FINDING_SAMPLES },
+            kept_samples: if tools.iter().all(|tool| tool.rules.fallback) {
+                ERROR_SAMPLES
+            } else {
+                FINDING_SAMPLES
+            },
         }
     }
 
@@ -101,10 +106,14 @@ impl Selector {
         let routine = match action {
             Action::Blank => true,
             Action::Fold if !is_error => true,
-            Action::Keep | Action::Once | Action::Preview => {
-                self.run.overflows && before >= self.kept_samples
+            Action::Unknown
+                if !shape.is_record && self.recent.last() == Some((index.wrapping_sub(1), text)) =>
+            {
+                true
             }
-            _ if is_error || shape.is_record => self.run.overflows && before >= ERROR_SAMPLES,
+            _ if !self.run.overflows => false,
+            Action::Keep | Action::Once | Action::Preview => before >= self.kept_samples,
+            _ if is_error || shape.is_record => before >= ERROR_SAMPLES,
             _ if shape.severity == Severity::Warning => before >= WARNING_SAMPLES,
             _ => before >= PLAIN_SAMPLES,
         };
@@ -147,6 +156,11 @@ impl Selector {
         self.recent.push(index, text);
     }
 
+    /// Whether far more lines were chosen than a result can hold.
+    pub fn is_overfull(&self) -> bool {
+        self.excerpt.was_cut
+    }
+
     /// The chosen lines and the counts between them, in at most `max_bytes` if the output overflows.
     pub fn finish(mut self, max_bytes: usize) -> String {
         self.end_run(CONTEXT);
@@ -183,18 +197,19 @@ impl Selector {
             self.excerpt.reported = index;
         }
         if matches!(action, Action::Drop | Action::Fold) {
-            self.withdraw_titles(index, line);
+            self.withdraw_titles(index, line, action);
         }
         action
     }
 
     /// Takes back the lines above a passed test that are titles by a rule, or each indented one step less.
-    fn withdraw_titles(&mut self, mut index: u64, test: &Subject) {
+    fn withdraw_titles(&mut self, mut index: u64, test: &Subject, action: Action) {
         let mut depth = test.indent();
         while let Some((at, title)) = self.recent.last()
             && at + 1 == index
-            && (self.title.last().is_some_and(|(latest, _)| latest == at) || heads(title, depth))
-            && Matcher::is_passed_test(test)
+            && (self.title.last().is_some_and(|(latest, _)| latest == at && action == Action::Drop)
+                || heads(title, depth))
+            && self.matcher.is_passed_test(test)
             && Shape::of(title).severity == Severity::Plain
         {
             (index, depth) = (at, depth.saturating_sub(2));

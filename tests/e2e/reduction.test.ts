@@ -7,8 +7,11 @@ const records = (from, to) =>
   Array.from({ length: to - from }, (_, index) => `imported record ${from + index} of the day\n`).join("");
 const FAILURE = "error: the ledger is out of balance\n";
 
+const PROGRESS = Array.from({ length: 100 }, (_, index) => `[${index}%] Building C object part${index}.o\n`).join("");
+
 /** `sh import.sh N` prints N lines, with the only failure on stderr in their middle. */
 const files = {
+  "build.sh": `cat <<'END'\n${PROGRESS}${FAILURE}${PROGRESS}END\nexit 3`,
   "import.sh": `
     lines() { seq -f 'imported record %.0f of the day' "$1" "$2"; }
     lines 0 $(($1 / 2 - 1)); sleep 0.2
@@ -28,11 +31,11 @@ for (const [mode, top, child] of [
   ["all", true, true],
 ]) {
   test(`RLM_REDUCE=${mode ?? ""} reduces for the top agent: ${top}, for a child: ${child}`, async (t) => {
-    const run = bash("sh import.sh 200 2>&1");
+    const run = bash("sh build.sh");
     const script = story({ Start: [run, call("rlm_query", { prompt: "Import." }), "done"], Import: [run, "done"] });
     const w = await world(t, script, { files, repo: "git" });
     await w.pi("Start.", { RLM_REDUCE: mode });
-    const whole = `${records(0, 100)}${FAILURE}${records(100, 200)}\n\nCommand exited with code 3`;
+    const whole = `${PROGRESS}${FAILURE}${PROGRESS}\n\nCommand exited with code 3`;
     for (const [task, reduced] of Object.entries({ Start: top, Import: child })) {
       const [text] = read(w, task);
       if (reduced) assert.ok(text.includes(FAILURE) && text.length < whole.length / 5, text);
@@ -40,6 +43,22 @@ for (const [mode, top, child] of [
     }
   });
 }
+
+test("a child reads every row that a script prints, also behind make and npm run", async (t) => {
+  const commands = ["sh rows.sh", "make -s rows", "npm run -s rows"];
+  const script = story({
+    Start: [call("rlm_query", { prompt: "Report." }), "done"],
+    Report: [{ calls: commands.map((command) => ["bash", { command }]) }, "done"],
+  });
+  const project = {
+    "rows.sh": "seq -f 'imported record %.0f of the day' 0 199",
+    Makefile: "rows:\n\tsh rows.sh\n",
+    "package.json": JSON.stringify({ scripts: { rows: "sh rows.sh" } }),
+  };
+  const w = await world(t, script, { files: project, repo: "git", env: { npm_config_update_notifier: "false" } });
+  await w.pi("Start.");
+  assert.deepEqual(read(w, "Report"), Array(3).fill(records(0, 200)));
+});
 
 test("the only failure, on stderr in the middle of 50,000 lines, reaches the model", async (t) => {
   const w = await world(t, story({ Import: [bash("sh import.sh 50000"), "done"] }), { files });
@@ -67,8 +86,8 @@ test("pipes, redirects and here-documents get the same bytes as without the prod
     "grep -h record log.txt | wc -l",
     "awk '{print $1, $3}' log.txt",
     `cat <<'END'\n${records(0, 200)}END`,
-    "sh import.sh 200 > ../import.log 2>&1; cat ../import.log",
-    "sh import.sh 200 2>&1 | tail -n 150",
+    "sh build.sh > ../import.log 2>&1; cat ../import.log",
+    "sh build.sh 2>&1 | tail -n 150",
   ];
   const script = story({ Look: [{ calls: commands.map((command) => ["bash", { command }]) }, "done"] });
   const seen = async (product) => {
@@ -83,9 +102,9 @@ test("pipes, redirects and here-documents get the same bytes as without the prod
 });
 
 test("a codemode script reads whole results, at the top and in a child", async (t) => {
-  const code = `const { output } = await tools.bash({ command: "sh import.sh 200" });
+  const code = `const { output } = await tools.bash({ command: "sh build.sh" });
     const found = await tools.grep({ pattern: "record", path: "." });
-    return output.split("imported").length - 1 + " records, grouped: " + JSON.stringify(found).includes("Grouped");`;
+    return output.split("Building").length - 1 + " records, grouped: " + JSON.stringify(found).includes("Grouped");`;
   const script = story({
     Start: [call("codemode", { code }), call("rlm_query", { prompt: "Count." }), "done"],
     Count: [call("codemode", { code }), "done"],
