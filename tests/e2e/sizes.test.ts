@@ -49,6 +49,23 @@ test("a prompt or a schema that cannot fit is refused once, and nothing is sent"
   assert.equal(w.model.requests.filter(isChild).length, 0);
 });
 
+test("a deep answer with one wrong leaf is a mismatch, and a bottomless schema is refused", async (t) => {
+  const operator = (op) => ({ properties: { args: { items: { $ref: "#" } }, op: { const: op } }, type: "object" });
+  const schema = { oneOf: [{ type: "number" }, ...["+", "-", "*", "/"].map(operator)] };
+  const bottomless = JSON.parse(`${'{"not":'.repeat(1000)}{}${"}".repeat(1000)}`);
+  const w = await world(
+    t,
+    story({
+      "fits this schema": `${'{"op":"+","args":[1,'.repeat(12)}"two"${"]}".repeat(12)}`,
+      Start: start([schema, bottomless].map((schema) => ["rlm_query", { prompt: "Parse", schema, tools: "none" }])),
+    }),
+  );
+  await w.pi("Start");
+  const [deep, refused] = w.model.requests.at(-1).results;
+  assert.match(deep, /does not fit the schema/);
+  assert.match(refused, /nested more than 100 deep|nesting depth/);
+});
+
 test("a cycle among many tasks is named in a short error", async (t) => {
   const w = await world(t, () => "", { repo: "git" });
   const count = 20_000;
