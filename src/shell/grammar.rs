@@ -12,19 +12,36 @@ const MAX_PROGRESS_REPORTS: usize = 20_000;
 
 /// The tree, with the text that it refers to.
 ///
-/// The grammar joins a line that starts with a backslash, such as `\rm x`, to the line before. Such
+/// The grammar reads `[ a > b ]` as a comparison, while to the shell `[` is a program and `>` a redirect.
+/// So each such `[` is escaped. The grammar also joins a line that starts with a backslash, such as `\rm x`, to the line before. Such
 /// lines are indented and parsed again.
 pub(super) fn tree(source: &str) -> Option<(Cow<'_, str>, Tree)> {
-    let tree = parse(source)?;
-    let mut indented = Cow::Borrowed(source);
-    for (at, _) in source.rmatch_indices("\n\\") {
-        let node = tree.root_node().descendant_for_byte_range(at, at + 1)?;
-        if matches!(node.kind(), "word" | "command") && !source[..at].ends_with('\\') {
-            indented.to_mut().insert(at + 1, ' ');
+    let escaped = insert((source.into(), parse(source)?), "[", '\\', |node, before| {
+        node.kind() == "["
+            && before.chars().next_back().is_none_or(|char| " \t\n;&|(`".contains(char))
+            && node.parent().is_some_and(|parent| parent.kind() == "test_command" || parent.is_error())
+    })?;
+    insert(escaped, "\n\\", ' ', |node, before| {
+        matches!(node.kind(), "word" | "command") && !before.ends_with('\\')
+    })
+}
+
+/// Puts `added` before the last byte of each `needle` that `is_misread`, given its node and the text before it.
+fn insert<'a>(
+    (mut source, tree): (Cow<'a, str>, Tree),
+    needle: &str,
+    added: char,
+    is_misread: impl Fn(Node, &str) -> bool,
+) -> Option<(Cow<'a, str>, Tree)> {
+    let (length, places) =
+        (source.len(), source.rmatch_indices(needle).map(|(at, _)| at).collect::<Vec<_>>());
+    for at in places {
+        if is_misread(tree.root_node().descendant_for_byte_range(at, at + 1)?, &source[..at]) {
+            source.to_mut().insert(at + needle.len() - 1, added);
         }
     }
-    let tree = if indented.len() == source.len() { tree } else { parse(&indented)? };
-    Some((indented, tree))
+    let tree = if source.len() == length { tree } else { parse(&source)? };
+    Some((source, tree))
 }
 
 fn parse(source: &str) -> Option<Tree> {
@@ -41,6 +58,28 @@ fn parse(source: &str) -> Option<Tree> {
         None,
         Some(options),
     )
+}
+
+/// What the shell evaluates as arithmetic in this node. The grammar takes some `$((…))` for a subshell.
+pub(super) fn arithmetic<'a>(node: Node, source: &'a str) -> Option<&'a str> {
+    let text = typed(node, source).trim_start();
+    match node.kind() {
+        "arithmetic_expansion" => Some(text),
+        "command_substitution" if text.starts_with("$((") => Some(text),
+        "c_style_for_statement" => {
+            let header = text.strip_prefix("for").unwrap_or(text).trim_start();
+            Some(closing(header, "(", ')').map_or(header, |end| &header[..=end]))
+        }
+        _ => None,
+    }
+}
+
+/// The `{name}` of a redirect such as `{name}>file`. The shell sets that variable, and the grammar takes
+/// it for an argument.
+pub(super) fn descriptor_variable<'a>(node: Node, source: &'a str) -> Option<&'a str> {
+    let before = source.get(..node.start_byte()).filter(|_| node.kind().ends_with("_redirect"))?;
+    let word = before.rsplit([' ', '\t', '\n', ';', '&', '|', '(']).next()?;
+    (word.starts_with('{') && word.ends_with('}')).then_some(word)
 }
 
 /// Whether the grammar passed over more than blanks between the words of a command.

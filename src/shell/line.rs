@@ -11,7 +11,9 @@ pub struct Line {
     pub commands: Vec<Command>,
     /// Variables set outside any command, by `x=1` or by a `for` loop, once for each value.
     pub variables: Vec<(String, Word)>,
-    /// The first construct that can run code of its own making: arithmetic, `[[ ]]`, a function
+    /// Each `$((…))`, and the `((…))` of each `for` loop, as typed.
+    pub arithmetic: Vec<String>,
+    /// The first other construct that can run code of its own making: `(( ))`, `[[ ]]`, a function
     /// definition, `${x@P}` and their like.
     pub computed: Option<String>,
     /// Part of the line was not understood, so `commands` may be incomplete.

@@ -24,8 +24,8 @@ impl Explain for Refusal {
             Self::Shared { instead, .. } => (*instead).to_owned(),
             Self::ReadOnly { helpers, .. } => format!(
                 "It runs git and jj history commands (log, show, diff, blame, status), cd, {}and filters such as \
-                 cat, head, tail, wc, grep, rg, find, sort, uniq, cut, tr, ls, jq and `sed -n 1,9p`, in pipes and \
-                 lists. If files should change, say how in your answer.",
+                 cat, head, tail, wc, grep, rg, find, sort, uniq, cut, tr, ls, jq and `sed -n 1,9p`, and test, \
+                 date, bc, $((…)), xargs and awk that only prints, in pipes, lists and loops. If files should change, say how in your answer.",
                 if *helpers { "rlm_query, rlm_map, rlm_cost, " } else { "" }
             ),
         })

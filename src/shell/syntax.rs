@@ -127,16 +127,20 @@ impl Walk<'_> {
         let text = typed(node, self.source);
         self.line.has_errors |= grammar::hides_code(node, self.source);
         let computed = match node.kind() {
-            "arithmetic_expansion" | "c_style_for_statement" | "function_definition" | "subscript" => true,
-            "test_command" | "array" => true,
+            "function_definition" | "subscript" | "test_command" | "array" => true,
             "compound_statement" => text.starts_with("(("),
             "expansion" => !text.chars().all(|char| is_name_char(char) || "${}#%*./".contains(char)),
             _ => false,
         };
-        if computed && self.line.computed.is_none() {
-            self.line.computed = Some(text.to_owned());
-        }
+        let construct = if computed { Some(text) } else { grammar::descriptor_variable(node, self.source) };
+        self.line.computed = self.line.computed.take().or(construct.map(str::to_owned));
+        self.line.arithmetic.extend(grammar::arithmetic(node, self.source).map(str::to_owned));
         let variable = match node.kind() {
+            "variable_assignment"
+                if node.parent().is_some_and(|parent| parent.kind() == "c_style_for_statement") =>
+            {
+                None
+            }
             "variable_assignment" => node.child_by_field_name("name"),
             "for_statement" => node.child_by_field_name("variable"),
             _ => None,

@@ -12,10 +12,12 @@ pub struct Word {
     pub text: String,
     /// It holds a variable or a substitution, so its value is not known.
     pub dynamic: bool,
-    /// One of those is unquoted, so it may become any number of words.
+    /// One of those is unquoted or is `"$@"`, so it may become any number of words.
     pub splits: bool,
     /// It holds an unquoted wildcard or brace list.
     pub glob: bool,
+    /// The length of the variable or substitution with which `text` begins, or 0.
+    pub leading_expansion: usize,
 }
 
 impl Word {
@@ -66,6 +68,7 @@ impl Word {
                     if part.kind() != "string_content" {
                         self.push_quoted(source.get(at..part.start_byte()).unwrap_or_default());
                         self.push_expansion(part, source);
+                        self.splits |= matches!(self::typed(part, source).trim_start(), "$@" | "${@}");
                         at = part.end_byte();
                     }
                 }
@@ -82,10 +85,14 @@ impl Word {
 
     fn push_expansion(&mut self, node: Node, source: &str) {
         let typed = typed(node, source);
+        let leads = self.text.is_empty();
         let goes_on = source.get(node.end_byte()..).is_some_and(|rest| rest.starts_with(is_name_char));
         match typed.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
             Some(name) if name.chars().all(is_name_char) && !goes_on => self.text.extend(["$", name]),
             _ => self.text.push_str(typed),
+        }
+        if leads {
+            self.leading_expansion = self.text.len();
         }
         self.dynamic = true;
     }
