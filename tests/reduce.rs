@@ -393,6 +393,10 @@ fn a_project_under_usr_is_no_system_header() {
 fn crlf_is_not_progress_but_a_lone_return_is() {
     let names = lines(100, |index| format!("checked the {} module\r", word(index)));
     assert_eq!(Agent::new().reads("./check", &names), None);
+    // Files whose lines end with a carriage return alone.
+    assert_eq!(Agent::new().reads("./check", &names.replace('\n', "")), None);
+    let rows = lines(200, |row| format!("{row},paid,{}", row * 7)).replace('\n', "\r");
+    assert_eq!(Agent::new().reads("./check", &format!("The file holds:\n{rows}\n")), None);
     let reduced = Agent::new().reads("./check", &(names.replace('\n', "") + "done\r\n")).unwrap();
     assert!(reduced.starts_with("[... 99]\nchecked the zz module\ndone\n[Full output: "), "{reduced}");
 }

@@ -20,21 +20,23 @@ const ESCAPE: u8 = 0x1b;
 
 /// Calls `visit` with each line, less colour and line end, and whether the next one overwrites it.
 /// With `cut_long`, a count of bytes replaces the middle of a line that no result could hold.
-pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, bool)) -> io::Result<()> {
+/// Returns whether the output has a line feed.
+pub fn for_each(output: impl Read, cut_long: bool, mut visit: impl FnMut(&str, bool)) -> io::Result<bool> {
     let (mut output, mut chunk) = (text::decoded(output), vec![0; 1 << 15]);
     let mut open = OpenLine::default();
-    let mut returned = false;
+    let (mut returned, mut has_feed) = (false, false);
     loop {
         let length = read_some(&mut output, &mut chunk)?;
         if length == 0 {
             if !open.bytes.is_empty() {
                 open.close(false, &mut visit);
             }
-            return Ok(());
+            return Ok(has_feed);
         }
         let chunk = &chunk[..length];
         // Most lines lie whole in a chunk of valid text, and need neither a copy nor a check of their own.
         let first = memchr::memchr(b'\n', chunk).map_or(length, |at| at + 1);
+        has_feed |= chunk[first - 1] == b'\n';
         let last = memchr::memrchr(b'\n', chunk).unwrap_or(0).max(first);
         let valid = UTF_8
             .decode_without_bom_handling_and_without_replacement(&chunk[first..last])

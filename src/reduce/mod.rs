@@ -110,7 +110,7 @@ impl Reducer {
             let run = Run { overflows, interrupted };
             self.attempt(|| {
                 let output = Follower { file: File::open(path)?, grown };
-                plan.applies(run).then(|| select(&plan, run, output, "", path)).transpose()
+                if plan.applies(run) { select(&plan, run, output, "", path) } else { Ok(None) }
             })
         };
         let (unsaved, text, overflows) = thread::scope(|scope| {
@@ -172,7 +172,7 @@ impl Reducer {
                 (bytes.len() as u64, select(&plan, run, bytes, text.status, &saved.path)?)
             }
         };
-        Ok(is_better(&reduced, size, run.overflows).then_some(reduced).inspect(|_| saved.keep()))
+        Ok(reduced.filter(|text| is_better(text, size, run.overflows)).inspect(|_| saved.keep()))
     }
 
     /// Turns an error or a panic into `None`, and remembers it.
@@ -198,14 +198,20 @@ impl Reducer {
 }
 
 /// The selected lines, Pi's `status` line and the path.
-fn select(plan: &Plan, run: Run, output: impl Read, status: &str, saved: &Path) -> io::Result<String> {
+fn select(
+    plan: &Plan,
+    run: Run,
+    output: impl Read,
+    status: &str,
+    saved: &Path,
+) -> io::Result<Option<String>> {
     let separator = if status.is_empty() { "" } else { "\n" };
     let footer = format!("{separator}{status}{separator}[Full output: {}]", saved.display());
     let room = MAX_BYTES.saturating_sub(footer.len());
     // An output that overflows may still fit once its noise is gone, and then nothing else is folded.
     let mut whole = Some(Selector::new(&plan.rules, Run { overflows: false, ..run }));
     let mut folded = run.overflows.then(|| Selector::new(&plan.rules, run));
-    lines::for_each(output, run.overflows, |line, overwritten| {
+    let has_feed = lines::for_each(output, run.overflows, |line, overwritten| {
         if let Some(whole) = &mut whole {
             whole.push(line, overwritten);
         }
@@ -214,10 +220,14 @@ fn select(plan: &Plan, run: Run, output: impl Read, status: &str, saved: &Path) 
             whole.take_if(|whole| whole.is_overfull());
         }
     })?;
+    // Carriage returns alone may be the line ends of a file, and no progress display.
+    if !has_feed && !run.overflows {
+        return Ok(None);
+    }
     let fits =
         |text: &String| text.len() <= room && text.lines().count() + footer.lines().count() <= MAX_LINES;
     let whole = whole.map(|whole| whole.finish(room)).filter(|text| !run.overflows || fits(text));
-    Ok(whole.or_else(|| folded.map(|folded| folded.finish(room))).unwrap_or_default() + &footer)
+    Ok(whole.or_else(|| folded.map(|folded| folded.finish(room))).map(|text| text + &footer))
 }
 
 /// Whether `text` is worth showing in place of an output of `size` bytes.

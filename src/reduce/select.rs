@@ -85,7 +85,8 @@ impl Selector {
         let action = Subject::new(text).map_or(Action::Blank, |line| self.apply_rules(index, &line));
         let action = match action {
             Action::Drop => return self.dropped.push(index, text),
-            _ if overwritten => Action::Fold,
+            // A row of bare values is data from a file with old line ends, unless it gives a percentage.
+            _ if overwritten && (text.contains('%') || !Shape::of(text).is_record) => Action::Fold,
             action => action,
         };
         if action == Action::Title {
