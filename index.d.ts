@@ -39,7 +39,9 @@ export declare class Core {
   /** The reduction mode, the bytes saved and the last error. */
   viewReduction(): P.Line[]
   /** The checks of `ypi doctor`. */
-  viewDoctor(): Soon<P.Line[]>
+  viewDoctor(tools: P.ToolFacts[]): Soon<P.Line[]>
+  /** The check of `ypi doctor` that only a running Pi can make, as JSON. */
+  checkChildren(tools: P.ToolFacts[]): string
   /** The limits that `setLimit` changes. */
   limits(): P.Setting[]
   /** Changes a limit for the rest of the session, and says so. Throws for a bad name or value. */
@@ -53,7 +55,13 @@ export declare class Core {
   /** What the adapter has to set up for the top agent. */
   needs(): P.Needs
   /** The section of the top agent's system prompt. A user's prompt also renews the default limits. */
-  beginPrompt(byUser: boolean, tools: Array<string>): string
+  beginPrompt(byUser: boolean, tools: string[], facts: P.ToolFacts[]): string
+  /** The system prompt that a child is sent. `rewritten` is the top agent's, if an extension replaced it. */
+  childPrompt(own: string, rewritten?: string | undefined | null): string
+  /** Ends all delegation, because Pi is not as expected. The first call gives the message for the user. */
+  distrust(version: string, cause: string): string | null
+  /** A path that a shell can create if it can work in a workspace. */
+  trialFile(): string
   /** Runs a recursion tool. Its failures are error results, never exceptions. */
   call(tool: string, args: unknown, caller: Json<P.Caller>): Soon<P.ToolOutput>
   /** Stops what a call in progress waits for. */
@@ -67,11 +75,15 @@ export declare class Core {
   /** The usage to add to Pi's totals. Each part is handed out once. */
   takeUsage(): P.ModelUsage[]
   /** Applies the user's command rules. Gives the reason to block the line, or null. */
-  judge(line: string): Soon<string | null>
+  judge(attempt: P.Attempt): Soon<string | null>
+  /** A command line with its paths as the gates know them, or null if it names no workspace. */
+  unmapText(agent: string, text: string): string | null
+  /** Undoes `unmapText` in a line that hooks may have changed since. */
+  remap(agent: string, typed: string, hooked: string): string
   /** A path in an agent's workspace as the gates know it, or null for any other path. */
   unmap(agent: string, path: string): string | null
   /** Where an agent's call of a file tool or of the shell acts. Throws if it may not run. */
-  place(agent: string, use: P.ToolUse): Soon<P.Placement>
+  place(agent: string, use: P.ToolUse, typed?: string): Soon<P.Placement>
   /** What the model should read in place of a tool's output, or null. */
   reduce(agent: string, output: P.ShellOutput): Soon<string | null>
   /** Notes the tool that a child is running. */

@@ -8,16 +8,14 @@ const SUBCOMMANDS = ["doctor", "limits", "set", "read", "steer", "cancel", "diff
 
 export default async function recursive(pi: ExtensionAPI): Promise<void> {
   // The ypi launcher brings one copy, and the user may have installed another.
-  const roll = { present: false };
-  pi.events.emit(PRESENT, roll);
-  if (roll.present) return;
+  if (isPresent(pi)) return;
 
   const addon = loadAddon(pi);
   if (!addon) return;
-  pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true }));
   // Pi's loader takes an absolute path sooner than it resolves a relative one.
   const { DRAWN, Top }: typeof import("./host/top.ts") = await import(`${import.meta.dirname}/host/top.ts`);
   const top = new Top(pi, addon);
+  pi.events.on(PRESENT, (later) => Object.assign(later as object, { present: true, top }));
   for (const declaration of JSON.parse(addon.tools())) top.register(declaration);
 
   pi.registerToolRenderer((tool, next): ToolRenderers | undefined => {
@@ -39,6 +37,12 @@ export default async function recursive(pi: ExtensionAPI): Promise<void> {
   });
 }
 
+function isPresent(pi: ExtensionAPI): boolean {
+  const roll = { present: false };
+  pi.events.emit(PRESENT, roll);
+  return roll.present;
+}
+
 /** A checkout's own build, or else npm's prebuilt package. Without either, Pi still starts. */
 function loadAddon(pi: ExtensionAPI): Addon | undefined {
   // An import would go through Pi's loader, which is slow enough to show in Pi's start-up.
@@ -51,6 +55,11 @@ function loadAddon(pi: ExtensionAPI): Addon | undefined {
     const addon = load(join(native, "recursive.node"));
     return { ...addon, package: root, binary: join(native, process.platform === "win32" ? "ypi.exe" : "ypi") };
   } catch (error) {
+    pi.on("tool_call", async (event, ctx) => {
+      // A build may have ended since, or another copy may have loaded.
+      if (isPresent(pi)) return undefined;
+      return (await import("./host/missing.ts")).refuseUnjudged(pi, ctx, event, "its addon is not loaded");
+    });
     const off = pi.on("session_start", async (event, ctx) => {
       off();
       await (await import("./host/missing.ts")).recover({ pi, event, ctx, root, error });

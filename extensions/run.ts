@@ -6,6 +6,7 @@
 import { appendFileSync, closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ExtensionAPI, hasTrustRequiringProjectResources, VERSION } from "@earendil-works/pi-coding-agent";
+import type { Top } from "./host/top.ts";
 
 interface Pass {
   /** The message on Pi's command line that stands for the prompt. */
@@ -13,6 +14,8 @@ interface Pass {
   /** Files. Without a prompt, Pi only starts and leaves. */
   prompt: string | null;
   events: string;
+  /** In the prompt, the output of a check follows these words. */
+  checkOutput: string;
   /** While this file exists and holds a time to come, no turn starts. */
   pause: string;
   /** Made just before a clean exit, for a runner that reads the standard output. */
@@ -64,16 +67,20 @@ export default function run(pi: ExtensionAPI): void {
     }),
   );
 
-  pi.on("input", (event, ctx) => {
+  pi.on("input", async (event, ctx) => {
     if (event.text !== pass.placeholder) return { action: "continue" };
-    const product = { present: false };
+    const product: { top?: Top } = {};
     pi.events.emit("pi-recursive:present", product);
-    if (!product.present) tell("unmetered");
-    if (pass.prompt === null || !product.present) {
+    const { top } = product;
+    if (!top?.live) tell("unmetered");
+    if (pass.prompt === null || !top?.live) {
       if (ctx.hasUI) ctx.shutdown();
       return { action: "handled" };
     }
-    const text = readFileSync(pass.prompt, "utf8");
+    const [words, ...rest] = readFileSync(pass.prompt, "utf8").split(pass.checkOutput);
+    const screen = async (output: string): Promise<string> =>
+      (await top.host()).hooks.screen("bash", { command: "cat" }, output).catch((error: Error) => error.message);
+    const text = rest.length > 0 ? words + pass.checkOutput + (await screen(rest.join(pass.checkOutput))) : words;
     // Pi would expand a first word that names a skill or a template.
     const expands = text.startsWith("/") && pi.getCommands().some(({ name }) => text.split(/\s/, 1)[0] === `/${name}`);
     return { action: "transform", text: expands ? ` ${text}` : text };

@@ -5,12 +5,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::fault::Fault;
 use crate::home::Home;
-use crate::launcher::{self, PI_PACKAGE, Pi};
+use crate::launcher::{self, Launch, PI_PACKAGE, Pi};
 use crate::settings::{Settings, Sources};
 use crate::store::Store;
 
@@ -22,6 +22,11 @@ const LEAST_GIT_FOR_JJ: [u32; 2] = [2, 40];
 const LEAST_JJ: [u32; 2] = [0, 37];
 const ADDON: &str = "recursive.node";
 
+/// The name of the check that only a running Pi can make.
+pub const CHILDREN: &str = "children";
+/// With this variable set, Pi writes that check to its standard error, after the variable's value.
+const ASK_PI: [&str; 2] = ["YPI_DOCTOR", "ypi-doctor:"];
+
 pub struct Installation {
     /// This package's directory, and its `ypi` program.
     pub package: PathBuf,
@@ -29,7 +34,7 @@ pub struct Installation {
     pub agent_dir: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Ok,
@@ -80,6 +85,40 @@ pub fn report(installation: &Installation) -> Vec<Check> {
         });
         running.into_iter().map(|check| check.join().expect("a check does not panic")).collect()
     })
+}
+
+/// Starts Pi with the user's extensions and no prompt, to learn what children could do there.
+pub fn children(installation: &Installation) -> Check {
+    #[derive(Deserialize)]
+    struct Said {
+        health: Health,
+        detail: String,
+    }
+    let ask = || {
+        let pi = Pi::locate_for(installation.package.clone())?;
+        let mut command = pi.command(&Launch { launcher: true, ..Launch::default() });
+        command.args(["--offline", "--no-session", "-p"]).env(ASK_PI[0], ASK_PI[1]);
+        let said = command.stdin(Stdio::null()).output().map_err(|error| pi.unstartable(&error))?.stderr;
+        let said = String::from_utf8_lossy(&said);
+        let found = said.lines().find_map(|line| serde_json::from_str(line.split_once(ASK_PI[1])?.1).ok());
+        found
+            .ok_or_else(|| Fault::new(format!("Pi did not say: {}", said.lines().next().unwrap_or_default())))
+    };
+    let Said { health, detail } =
+        ask().unwrap_or_else(|fault| Said { health: Health::Warning, detail: fault.to_string() });
+    Check { name: CHILDREN, health, detail }
+}
+
+/// Says that Pi of this version differs from the one that the tests run against, and how.
+pub fn unsupported_pi(version: &str, cause: &str) -> Fault {
+    let manifest: Value = serde_json::from_str(include_str!("../package.json")).unwrap_or_default();
+    let tested = manifest["devDependencies"][PI_PACKAGE].as_str().unwrap_or_default();
+    Fault::new(format!(
+        "Pi {version} is not as pi-recursive {} expects ({cause}). Limits and gates might not hold, so \
+         nothing is delegated and no bounded run goes on",
+        env!("CARGO_PKG_VERSION")
+    ))
+    .with_fix(format!("Update pi-recursive, or run `npm install -g {PI_PACKAGE}@{tested}`."))
 }
 
 /// What a program prints, if it succeeds.

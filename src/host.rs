@@ -45,9 +45,13 @@ pub enum Command {
         name: String,
         args: Value,
         ticket: Option<u32>,
-        /// Only asks the gates.
+        /// Only asks the gates. Another extension's `read` may hold a gate of its own, so it does run.
         dry: bool,
     },
+    /// Replies with whether any other extension has a `tool_result` or `context` hook.
+    HasHooks,
+    /// Shows a text to those hooks as the result of a tool. Replies with what they leave of it.
+    Screen { tool: &'static str, input: Value, text: String },
     /// Asks the user. Replies with a boolean.
     Confirm { title: String, message: String },
     /// Tells the user.
@@ -137,8 +141,9 @@ pub struct ToolFacts {
     pub read_only: bool,
     /// The extension that owns it, unless that is Pi or this one.
     pub owner: Option<String>,
-    /// Whether it requires the parameter `path`.
-    pub has_path: bool,
+    /// Whether it can be made to act in a workspace: a file tool that requires the parameter `path`, or
+    /// a shell that can write where workspaces lie.
+    pub placeable: bool,
 }
 
 /// A tool's result: text for the model, and the same for a script.

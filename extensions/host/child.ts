@@ -6,7 +6,7 @@ import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Host } from "./host.ts";
 import type * as P from "./protocol.d.ts";
 import { isNested, type Origin } from "./tools.ts";
-import { SECTION } from "./top.ts";
+import { isAnswer, SECTION, UNMETERED } from "./top.ts";
 
 /** These reach other tools, so they run inside the child. No script may call a model past the meter. */
 const RELAYS: Record<string, () => Pi.ExtensionFactory> = {
@@ -35,14 +35,16 @@ export class Child {
   }
 
   async open(setup: P.Setup, origin: Origin, forked: Message[]): Promise<void> {
-    const { live, runtime, models, meter } = this.host;
+    const { live, models, meter } = this.host;
     const { cwd } = live.ctx;
     const sessionManager = setup.transcript
       ? Pi.SessionManager.open(setup.transcript, undefined, cwd)
       : Pi.SessionManager.inMemory(cwd);
     for (const message of forked) sessionManager.appendMessage(message);
     const send = meter.streamFor(this.id);
-    const modelRuntime = runtime.through((model, context, options) => {
+    let asked = false;
+    const modelRuntime = this.host.through((model, context, options) => {
+      asked = true;
       if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
       return send(model, context, options);
     });
@@ -63,8 +65,17 @@ export class Child {
       tools: [...customTools.map((tool) => tool.name), ...relays],
     });
     this.session = session;
+    this.applyHooks(session);
+    if (!setup.bare) this.finishPrompt(session);
     session.subscribe((event) => {
-      if (event.type === "message_end" && event.message.role === "assistant") this.answers.push(event.message);
+      if (event.type === "message_end" && event.message.role === "assistant") {
+        this.answers.push(event.message);
+        if (isAnswer(event.message) && !asked) {
+          live.distrust(UNMETERED);
+          this.abort();
+        }
+        asked = false;
+      }
       if (event.type === "turn_end") this.results = event.toolResults;
       // A summary after the last answer would serve nobody. Pi makes it before the next prompt, if one comes.
       const answered = !session.state.isStreaming && this.answers.at(-1)?.stopReason === "stop";
@@ -103,6 +114,53 @@ export class Child {
     if (this.scripts) addScriptWorkers(-1);
     this.session?.dispose();
     await Promise.allSettled(this.running);
+  }
+
+  /**
+   * A result passes the `context` hooks once, before it enters the conversation, so no summary or fork can
+   * bring up what they hid. A forwarded call has passed the other hooks, but one of `RELAYS` has not.
+   */
+  private applyHooks({ agent }: Pi.AgentSession): void {
+    const { hooks, live } = this.host;
+    const { beforeToolCall, afterToolCall } = agent;
+    agent.beforeToolCall = async (call, signal) => {
+      const { id: toolCallId, name: toolName } = call.toolCall;
+      const event = { type: "tool_call", toolName, toolCallId, input: call.args } as Pi.ToolCallEvent;
+      const verdict = toolName in RELAYS ? await live.internals.askGates(event) : undefined;
+      return verdict?.block ? verdict : beforeToolCall?.(call, signal);
+    };
+    agent.afterToolCall = async (call, signal) => {
+      const own = await afterToolCall?.(call, signal);
+      if (!hooks.any) return own;
+      const [{ name }, input] = [call.toolCall, call.args as object];
+      const content = own?.content ?? call.result.content;
+      const result = name in RELAYS ? await hooks.asResult(name, input, content) : content;
+      return { ...own, content: await hooks.inContext(name, input, result) };
+    };
+  }
+
+  /** Sends the system prompt as the user's extensions would have it, with paths that hold in a workspace. */
+  private finishPrompt(session: Pi.AgentSession): void {
+    const { hooks, live } = this.host;
+    const { transformContext } = session.agent;
+    const rewritten = live.prompt?.forceSystemPrompt?.toWellFormed();
+    let latest: { own: string; finished: string } | undefined;
+    session.agent.transformContext = async (given, signal) => {
+      const messages = (await transformContext?.(given, signal)) ?? given;
+      const own = session.systemPrompt;
+      if (latest?.own !== own)
+        latest = { own, finished: await hooks.systemPrompt(live.core.childPrompt(own, rewritten)) };
+      const { finished } = latest;
+      if (finished === own) return messages;
+      const first = messages.findIndex(({ role }) => role === "system");
+      // Later system messages stay for the tools that they add or remove.
+      return messages.flatMap((message, index): typeof messages => {
+        if (message.role !== "system") return [message];
+        const { sections: _, ...rest } = message;
+        if (index === first) return [{ ...rest, content: finished }];
+        return rest.toolsAdded?.length || rest.toolsRemoved?.length ? [{ ...rest, content: "" }] : [];
+      });
+    };
   }
 
   private forwarders(setup: P.Setup, origin: Origin): Pi.ToolDefinition[] {

@@ -3,9 +3,9 @@
 import { setMaxListeners } from "node:events";
 import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type { Host } from "./host.ts";
+import type { Stream } from "./internals.ts";
 import { synthetic } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import type { Stream } from "./runtime.ts";
 
 /**
  * Providers leave listeners on a request's signal, which keep the request in memory. A signal for each request would

@@ -6,9 +6,10 @@ import type * as Pi from "@earendil-works/pi-coding-agent";
 import { watch } from "../ui/watch.ts";
 import { Child } from "./child.ts";
 import { Completions } from "./completions.ts";
+import { asContent } from "./hooks.ts";
 import type { Host } from "./host.ts";
 import type * as P from "./protocol.d.ts";
-import type { Origin } from "./tools.ts";
+import { isNested, type Origin } from "./tools.ts";
 
 type Of<Name> = Extract<P.Command, { do: Name }>;
 type Call = Parameters<Pi.ToolDefinition["execute"]>;
@@ -24,16 +25,20 @@ export class Delegation {
     this.host = host;
   }
 
-  async call(tool: string, ...[id, args, signal, onUpdate, ctx]: Call): Promise<Pi.AgentToolResult<unknown>> {
-    const { core, pi } = this.host.live;
+  async call(tool: string, ...[id, given, signal, onUpdate, ctx]: Call): Promise<Pi.AgentToolResult<unknown>> {
+    const { core, pi, rewritten } = this.host.live;
     const hop = this.host.tools.hop(id);
     const call = ++this.calls;
+    const { hooks } = this.host;
+    const tools = await this.host.tools.facts();
+    const byProgram = (hop ? hop.scripted === true : isNested(id)) || rewritten.has(given as object);
+    const args = hooks.any ? await hooks.args(given as Record<string, unknown>, byProgram) : given;
     const caller: P.Caller = {
       agent: hop?.agent ?? "top",
       call,
       ticket: hop?.ticket ?? null,
       model: ctx.model ? this.host.models.describe(ctx.model, pi.getThinkingLevel()) : null,
-      tools: this.host.tools.facts(ctx),
+      tools,
     };
     signal?.throwIfAborted();
     this.origins.set(call, { id, ctx });
@@ -43,12 +48,13 @@ export class Delegation {
     signal?.addEventListener("abort", cancel);
     const watched = hop ? undefined : watch(this.host.live, call, onUpdate);
     const output = await core.call(tool, args, JSON.stringify(caller));
-    const { text, structured, isError } = output;
     signal?.removeEventListener("abort", cancel);
     if (caller.agent === "top") this.host.reportUsage();
     hop?.onOutput?.(output);
+    // A shell command has to get the real patch. What it prints passes the hooks anyway.
+    const { text, structured, isError } = hop?.onOutput ? output : await hooks.diff(output);
     return {
-      content: [{ type: "text", text }],
+      content: asContent(text),
       details: watched?.(output) ?? {},
       structuredContent: (structured ?? undefined) as never,
       isError,
@@ -72,6 +78,10 @@ export class Delegation {
         return this.close(command.child);
       case "tool":
         return this.tool(command);
+      case "hasHooks":
+        return this.host.hooks.any;
+      case "screen":
+        return this.host.hooks.screen(command.tool, command.input as object, command.text);
       case "confirm":
         return this.host.live.ctx.ui.confirm(command.title, command.message);
       case "release":
@@ -115,9 +125,7 @@ export class Delegation {
   private async tool({ agent, call, name, args, ticket, dry }: Of<"tool">): Promise<P.ToolOutput> {
     const origin = call === null ? this.host.tools.shells.get(agent) : this.origin(call);
     if (!origin)
-      throw new Error(
-        "This shell belongs to another extension, so its commands cannot pass the gates. Use the tool instead.",
-      );
+      throw new Error("No shell call of this agent is known, so the gates cannot be asked. Use the tool instead.");
     let own: P.ToolOutput | undefined;
     const onOutput = (output: P.ToolOutput): void => {
       own = output;
@@ -127,6 +135,7 @@ export class Delegation {
       args as object,
       undefined,
     );
+    if (dry && own && !result.isError) return own;
     const text = contentText(result.content, "\n");
     // Pi drops the structured result whenever a hook returns content. Words that a hook changed stay changed.
     const kept =

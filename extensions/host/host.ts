@@ -5,18 +5,19 @@ import type * as Pi from "@earendil-works/pi-coding-agent";
 import { SettingsManager } from "@earendil-works/pi-coding-agent";
 import { matchesKey } from "@earendil-works/pi-tui";
 import type { Delegation } from "./delegation.ts";
+import { Hooks } from "./hooks.ts";
+import type { Stream } from "./internals.ts";
 import { finish, Meter } from "./meter.ts";
 import { Models, synthetic } from "./models.ts";
-import { PrivateRuntime, type Stream } from "./runtime.ts";
 import { Tools } from "./tools.ts";
-import type { Live } from "./top.ts";
+import { type Live, UNMETERED } from "./top.ts";
 
 /** Long work shows in Pi's footer as it goes, without an entry in the session for each request. */
 const USAGE_REPORT_MS = 2000;
 
 export class Host {
   readonly live: Live;
-  readonly runtime: PrivateRuntime;
+  readonly hooks: Hooks;
   readonly models: Models;
   readonly meter: Meter;
   readonly tools: Tools;
@@ -30,10 +31,10 @@ export class Host {
 
   constructor(live: Live) {
     this.live = live;
-    this.runtime = new PrivateRuntime(live);
-    this.models = new Models(this.runtime);
-    this.tools = new Tools(live);
-    this.meter = new Meter(live, this.runtime.stream, this.models, () => {
+    this.hooks = new Hooks(live);
+    this.models = new Models(live.internals);
+    this.tools = new Tools(live, this.hooks);
+    this.meter = new Meter(live, live.internals.stream, this.models, () => {
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
     });
     live.pi.on("message_end", ({ message }) => void (message.role === "custom" && this.queued.delete(message.content)));
@@ -106,8 +107,13 @@ export class Host {
     stopListening();
   }
 
+  /** A model runtime whose requests all go to `send`. */
+  through(send: Stream): Pi.ModelRuntime {
+    return this.live.internals.through(send, () => this.live.distrust(UNMETERED));
+  }
+
   streamFor(agent: string): Stream {
-    const runtime = this.runtime.through(this.meter.streamFor(agent));
+    const runtime = this.through(this.meter.streamFor(agent));
     return (...request) => runtime.streamSimple(...request);
   }
 

@@ -9,9 +9,9 @@ import type {
   SimpleStreamOptions,
 } from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
+import type { Stream } from "./internals.ts";
 import { type Models, noUsage, stopOf, synthetic, usageOf } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import type { Stream } from "./runtime.ts";
 import type { Live } from "./top.ts";
 
 /** How long a provider has to notice an abort. */

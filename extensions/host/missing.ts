@@ -1,14 +1,16 @@
 /**
  * What happens when the addon does not load. A copy from git has the source and no addon, after its
  * install and again after each update, and can count on no install script, so it is built here.
- * Anything else gets one message.
+ * Anything else gets one message. Until it loads, no command runs that the user's rules would have to judge.
  */
 
 import { spawn, spawnSync } from "node:child_process";
 import { closeSync, existsSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import type { ExtensionAPI, ExtensionContext, SessionStartEvent } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext, SessionStartEvent, ToolCallEvent } from "@earendil-works/pi-coding-agent";
 import recursive from "../recursive.ts";
+import type { Verdict } from "./internals.ts";
+import { commandOf, ownSettings } from "./top.ts";
 
 /** The session that started without the addon. */
 interface Missing {
@@ -44,6 +46,17 @@ export async function recover(missing: Missing): Promise<void> {
     ctx.ui.setStatus(NAME, undefined);
     tell(ctx, failure ?? "is built. Run /reload to use it.", failure ? "error" : "info");
   });
+}
+
+/** Blocks a command that cannot be judged, if the user has rules for commands. */
+export function refuseUnjudged(pi: ExtensionAPI, ctx: ExtensionContext, event: ToolCallEvent, cause: string): Verdict {
+  if (commandOf(event.input) === undefined) return undefined;
+  const hasRules = Object.values(ownSettings(pi, ctx.cwd)).some((own) => {
+    const { deny, ask } = Object(own);
+    return [deny, ask].flat().some(Boolean);
+  });
+  const reason = `No command may run: ${NAME} cannot apply the user's \`deny\` and \`ask\` rules, because ${cause}. Tell the user; \`ypi doctor\` gives the fix.`;
+  return hasRules ? { block: true, reason } : undefined;
 }
 
 /** A Pi that was started for a shell command or a bounded run must not reach a model without the meter. */

@@ -3,21 +3,21 @@
 import type { Api, AssistantMessage, Context, Message, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
 import { resolveCliModel } from "@earendil-works/pi-coding-agent";
+import type { Internals } from "./internals.ts";
 import type * as P from "./protocol.d.ts";
-import type { PrivateRuntime } from "./runtime.ts";
 
 /** Pi's defaults, which it does not export. Higher levels get the last. */
 const THINKING_BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16384 };
 const KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
 
 export class Models {
-  private readonly runtime: PrivateRuntime;
+  private readonly internals: Internals;
   /** The models that were described, since one named on the command line may be in no catalogue. */
   private readonly known = new Map<string, Model<Api>>();
   private readonly slots = new Map<string, Promise<number | null>>();
 
-  constructor(runtime: PrivateRuntime) {
-    this.runtime = runtime;
+  constructor(internals: Internals) {
+    this.internals = internals;
   }
 
   describe(model: Model<Api>, thinking: string): P.Model {
@@ -31,8 +31,8 @@ export class Models {
       contextWindow: model.contextWindow ?? 0,
       maxTokens: model.maxTokens ?? 0,
       rates: cost ? [cost, ...(cost.tiers ?? [])] : [],
-      ...this.runtime.pricing(model),
-      subscription: this.runtime.shared.isUsingSubscription(provider),
+      ...this.internals.pricing(model),
+      subscription: this.internals.shared.isUsingSubscription(provider),
     };
   }
 
@@ -43,7 +43,7 @@ export class Models {
   }
 
   resolve(pattern: string, provider: string | null, thinking: string): P.Model {
-    const modelRuntime = this.runtime.shared;
+    const modelRuntime = this.internals.shared;
     const known = provider ? undefined : this.known.get(pattern);
     if (known) return this.describe(known, thinking);
     const found = resolveCliModel({ cliModel: pattern, cliProvider: provider ?? undefined, modelRuntime });
@@ -61,7 +61,7 @@ export class Models {
   slotsOf(model: Model<Api>): Promise<number | null> | null {
     if (model.provider !== "llama.cpp") return null;
     const ask = async (): Promise<number | null> => {
-      const auth = (await this.runtime.shared.getAuth(model))?.auth;
+      const auth = (await this.internals.shared.getAuth(model))?.auth;
       const url = `${(auth?.baseUrl ?? model.baseUrl).replace(/\/v1\/?$/, "")}/props?model=${encodeURIComponent(model.id)}`;
       const response = await fetch(url, {
         headers: { authorization: `Bearer ${auth?.apiKey}` },
@@ -88,7 +88,7 @@ export class Models {
       maxTokens: options.maxTokens ?? null,
       thinkingTokens: options.reasoning ? (budgets[options.reasoning] ?? budgets.high ?? 0) : 0,
       ignoresCap: compat?.supportsMaxOutputTokens === false,
-      signedIn: this.runtime.shared.isUsingOAuth(model.provider),
+      signedIn: this.internals.shared.isUsingOAuth(model.provider),
       sampling: Object.keys({ ...model.samplingParams, ...options.samplingParams }),
       longCache: (options.cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long",
       slots,

@@ -137,9 +137,9 @@ export type Command = { "do": "resolve", pattern: string, provider: string | nul
  */
 call: number | null, name: string, args: JsonValue, ticket: number | null,
 /**
- * Only asks the gates.
+ * Only asks the gates. Another extension's `read` may hold a gate of its own, so it does run.
  */
-dry: boolean, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
+dry: boolean, } | { "do": "hasHooks" } | { "do": "screen", tool: string, input: JsonValue, text: string, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
 
 /**
  * How to create a child's session.
@@ -199,9 +199,10 @@ callable: boolean, readOnly: boolean,
  */
 owner: string | null,
 /**
- * Whether it requires the parameter `path`.
+ * Whether it can be made to act in a workspace: a file tool that requires the parameter `path`, or
+ * a shell that can write where workspaces lie.
  */
-hasPath: boolean, };
+placeable: boolean, };
 
 /**
  * A tool's result: text for the model, and the same for a script.
@@ -341,6 +342,10 @@ rules: boolean,
  */
 metered: boolean,
 /**
+ * Whether it works in a workspace, so that its tools are confined like a child's.
+ */
+confined: boolean,
+/**
  * Whether it only serves one shell command, with no model.
  */
 serve: boolean,
@@ -371,9 +376,18 @@ export type ModelUsage = { provider: string, model: string, usage: Usage, };
  */
 export type ToolUse = { tool: string, path: string | null, command: string | null,
 /**
- * Another extension has taken the tool over since the child started, and this call names no path.
+ * The tool is another extension's, and this call of it cannot be made to act in a workspace.
  */
 loose: boolean, };
+
+/**
+ * A call of any tool that takes a command line.
+ */
+export type Attempt = { tool: string,
+/**
+ * The line as the agent typed it, and as the user's `tool_call` hooks left it.
+ */
+typed: string, hooked: string, };
 
 /**
  * Where that call acts.

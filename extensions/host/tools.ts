@@ -4,23 +4,31 @@
  */
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
+import type { Hooks } from "./hooks.ts";
+import { STAND_IN } from "./internals.ts";
 import { unlessAborted } from "./meter.ts";
 import { noUsage } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import { letStandInsYield, STAND_IN } from "./runtime.ts";
 import { commandAt, exportToProcess, spawnAt } from "./shell.ts";
-import type { Live } from "./top.ts";
+import { type Live, PLACED, quoted } from "./top.ts";
 
 type Result = Pi.AgentToolResult<unknown>;
-type Params = { path?: string; command?: string };
+type Params = { path?: string; command?: string; pattern?: string };
 type Execute = Pi.ToolDefinition["execute"];
 
-const PLACED = ["read", "bash", "edit", "write", "grep", "find", "ls"] as const;
-const SEARCH = ["grep", "find", "ls"];
+/** Pi's search tools, each with the shell line that does the same. */
+const SEARCH: Record<string, (path: string, pattern: string) => string> = {
+  grep: (path, pattern) => `grep -r ${pattern} ${path}`,
+  find: (path, pattern) => `find ${path} -name ${pattern}`,
+  ls: (path) => `ls ${path}`,
+};
+/** How long another extension's shell may take to show that it runs here. */
+const TRIAL_SECONDS = 10;
 /** Lets a killed command hand over its output, without waiting for a gate that is still asking. */
 const ABORT_GRACE_MS = 200;
 
@@ -37,11 +45,13 @@ export interface Hop {
   name: string;
   model?: Model<Api>;
   ticket?: number | null;
+  /** A shell line as the agent typed it. The gates get it with the checkout's paths. */
+  typed?: string;
   /** Only the gates are asked. */
   dry?: boolean;
   /** A script reads the result, not a model. */
   scripted?: boolean;
-  /** Gets a recursion tool's result before the user's hooks do. */
+  /** Gets the result of a recursion tool, or of a dry call, before the user's hooks do. */
   onOutput?: (output: P.ToolOutput) => void;
 }
 
@@ -56,50 +66,70 @@ export class Tools {
   /** Each agent's latest shell call. */
   readonly shells = new Map<string, Origin>();
   private readonly live: Live;
-  private readonly hops = new AsyncLocalStorage<Hop & { tool?: object }>();
-  private readonly wrappedInPlace = new WeakSet<object>();
+  private readonly hooks: Hooks;
+  private readonly hops = new AsyncLocalStorage<Hop>();
+  /** The definitions of other extensions' tools that are wrapped, each with its own `execute`. */
+  private readonly foreign = new WeakMap<object, Execute>();
+  /** Whether each such shell can work in a workspace. */
+  private readonly trials = new WeakMap<object, Promise<boolean>>();
+  /** Commands as they were before the `tool_call` hooks, by the arguments of their calls. */
+  private readonly typed = new WeakMap<object, string | undefined>();
   private wrapped = false;
   private exported = false;
   /** How Pi names this extension as the source of a tool. */
   private source?: string;
-  /** Tools that another extension took over after they were wrapped. */
-  private readonly taken = new Set<string>();
 
-  constructor(live: Live) {
+  constructor(live: Live, hooks: Hooks) {
     this.live = live;
+    this.hooks = hooks;
     live.pi.on("tool_result", (event) => this.countUsage(event));
   }
 
   /** The id rules out a call of the top agent that merely started inside a child's hook. */
-  hop(id: string): (Hop & { tool?: object }) | undefined {
+  hop(id: string): Hop | undefined {
     const hop = this.hops.getStore();
     return hop && id.startsWith(`${hop.origin.id}/`) ? hop : undefined;
   }
 
-  facts(ctx: Pi.ExtensionToolContext): P.ToolFacts[] {
-    const { pi } = this.live;
+  async facts(): Promise<P.ToolFacts[]> {
+    const { pi, internals } = this.live;
+    if (internals.fault) return [];
     this.wrap();
+    const isLocal = !this.isForeign("bash") || (await this.runsLocally());
     const all = this.current();
     const active = new Set(pi.getActiveTools());
-    const callable = new Set(ctx.tools.map((tool) => tool.name));
+    const callable = new Set(internals.toolContext("facts").tools.map((tool) => tool.name));
     return all.map(({ name, annotations, sourceInfo, parameters }) => ({
       name,
       active: active.has(name),
       callable: callable.has(name),
       readOnly: annotations?.readOnlyHint === true,
       owner: this.builtIn.has(name) ? null : sourceInfo.path,
-      hasPath: (parameters as { required?: string[] }).required?.includes("path") ?? false,
+      placeable:
+        name === "bash" ? isLocal : ((parameters as { required?: string[] }).required?.includes("path") ?? false),
     }));
   }
 
+  /** A search tool that the top agent has only by way of its shell passes the gates and hooks as that too. */
   async forward(hop: Hop, params: Params, signal: AbortSignal | undefined): Promise<Result> {
-    const { ctx } = hop.origin;
-    const tool = this.isForeign(hop.name) ? this.wrapInPlace(ctx, hop.name) : undefined;
-    const known = typeof params.path === "string" && this.live.core.unmap(hop.agent, plainPath(params.path));
-    const outcome = this.hops.run({ ...hop, tool }, () =>
-      ctx.executeTool(hop.name, known ? { ...params, path: known } : params, {
-        signal: signal ?? new AbortController().signal,
-      }),
+    if (!(hop.name in SEARCH) || this.live.pi.getActiveTools().includes(hop.name)) return this.run(hop, params, signal);
+    const line = { command: SEARCH[hop.name](quoted(params.path || "."), quoted(params.pattern ?? "")) };
+    const asked = await this.run({ ...hop, name: "bash", dry: true }, line, signal);
+    if (asked.isError) return asked;
+    const result = await this.run(hop, params, signal);
+    const content = await this.hooks.asResult("bash", line, result.content);
+    return content === result.content ? result : { ...result, content, structuredContent: undefined };
+  }
+
+  private async run(hop: Hop, params: Params, signal: AbortSignal | undefined): Promise<Result> {
+    const { core } = this.live;
+    this.wrapForeign(hop.name);
+    const typed = hop.name === "bash" && typeof params.command === "string" ? params.command : undefined;
+    const path = typeof params.path === "string" && core.unmap(hop.agent, plainPath(params.path));
+    const command = typed && core.unmapText(hop.agent, typed);
+    const known = { ...params, ...(path && { path }), ...(command && { command }) };
+    const outcome = this.hops.run({ ...hop, typed }, () =>
+      hop.origin.ctx.executeTool(hop.name, known, { signal: signal ?? new AbortController().signal }),
     );
     const result = outcome.then(({ result, isError }): Result => ({ ...result, usage: undefined, isError }));
     const aborted = (): Result => ({
@@ -110,11 +140,10 @@ export class Tools {
     return unlessAborted(result, signal, ABORT_GRACE_MS, aborted);
   }
 
-  /** Pi rebuilds its tools when an extension adds one, which undoes a wrapping in place. */
-  unconfined({ toolCallId, toolName }: Pi.ToolCallEvent): string | undefined {
-    const hop = this.hop(toolCallId);
-    if (!hop || !this.isForeign(toolName) || hop.origin.ctx.tools.includes(hop.tool as never)) return undefined;
-    return `${toolName} could not be confined to this child's files. Call it again, directly.`;
+  /** The gates have let a call pass, and it is about to run. */
+  prepare(name: string, params: object, typed: string | undefined): void {
+    this.typed.set(params, typed);
+    this.wrapForeign(name);
   }
 
   /** Gives the top agent's own shell the commands, also where another extension owns it. */
@@ -136,7 +165,7 @@ export class Tools {
   private current(): Pi.ToolInfo[] {
     const all = this.live.pi.getAllTools();
     for (const { name, sourceInfo } of all) {
-      if (sourceInfo.path !== this.source && this.builtIn.delete(name)) this.taken.add(name);
+      if (sourceInfo.path !== this.source) this.builtIn.delete(name);
     }
     return all;
   }
@@ -162,16 +191,16 @@ export class Tools {
       ls: () => Pi.createLsToolDefinition(ctx.cwd),
     } as Record<string, (placement?: P.Placement) => Pi.ToolDefinition>;
     const active = pi.getActiveTools();
-    letStandInsYield();
+    this.live.internals.letStandInsYield();
     for (const { name, sourceInfo } of pi.getAllTools()) {
-      if (sourceInfo.source !== "builtin" || !PLACED.includes(name as never)) continue;
+      if (sourceInfo.source !== "builtin" || !PLACED.includes(name)) continue;
       const definition = create[name]();
       this.builtIn.set(name, definition);
       pi.registerTool({
         ...definition,
         ...{ [STAND_IN]: true },
-        // An inactive tool cannot be called at all, and read-only children need these.
-        exposure: SEARCH.includes(name) && !active.includes(name) ? "deferred" : "direct",
+        // An inactive tool cannot be called at all, and the read-only children of an agent with a shell get these.
+        exposure: name in SEARCH && !active.includes(name) && active.includes("bash") ? "deferred" : "direct",
         execute: this.placed(name, (placement) => (name === "bash" ? create.bash(placement) : definition).execute),
       });
     }
@@ -180,30 +209,52 @@ export class Tools {
   }
 
   private isForeign(name: string): boolean {
-    if (!PLACED.includes(name as never)) return false;
+    if (!this.wrapped || !PLACED.includes(name)) return false;
     this.current();
     return !this.builtIn.has(name);
   }
 
-  /** Another extension's tool cannot be registered again, so its entry in Pi's list is wrapped. */
-  private wrapInPlace(ctx: Pi.ExtensionToolContext, name: string): object | undefined {
-    const tool = ctx.tools.find((tool) => tool.name === name);
-    if (!tool || this.wrappedInPlace.has(tool)) return tool;
-    this.wrappedInPlace.add(tool);
-    const own = tool.execute as Execute;
-    const placed = this.placed(name, (placement) => (id, params, ...rest) => {
-      const { command } = params as Params;
+  /** Another extension's tool cannot be registered again, so its definition is wrapped where it is. */
+  private wrapForeign(name: string): object | undefined {
+    const definition = this.isForeign(name) ? this.live.internals.definition(name) : undefined;
+    if (!definition || this.foreign.has(definition)) return definition;
+    const own = definition.execute.bind(definition);
+    this.foreign.set(definition, own);
+    const placed = this.placed(name, (placement) => async (id, params, ...rest) => {
+      if (name !== "bash") return own(id, params, ...rest);
+      // Such a shell may ignore the directory in its context.
+      const moves = placement.cwd !== this.live.ctx.cwd && (await this.runsLocally());
+      const command = commandAt(placement, (params as Params).command ?? "");
       return own(
         id,
-        name === "bash" ? { ...(params as Params), command: commandAt(placement, command ?? "") } : params,
+        { ...(params as Params), command: `${moves ? `cd ${quoted(placement.cwd)} || exit\n` : ""}${command}` },
         ...rest,
       );
     });
-    tool.execute = ((id, params, signal, onUpdate, toolCtx) => {
+    definition.execute = (id, params, signal, onUpdate, ctx) => {
       const hop = this.hop(id);
-      return hop ? placed(id, params, signal, onUpdate, hop.origin.ctx) : own(id, params, signal, onUpdate, toolCtx);
-    }) as Execute as typeof tool.execute;
-    return tool;
+      if (hop || this.live.needs.confined) return placed(id, params, signal, onUpdate, ctx ?? hop?.origin.ctx);
+      if (name === "bash" && ctx) this.shells.set("top", { id, ctx });
+      return own(id, params, signal, onUpdate, ctx);
+    };
+    return definition;
+  }
+
+  /** Tries once whether another extension's shell can write where workspaces lie. A remote or sandboxed one cannot. */
+  private runsLocally(): Promise<boolean> {
+    const { core, internals } = this.live;
+    const definition = this.wrapForeign("bash");
+    if (!definition) return Promise.resolve(false);
+    const attempt = async (): Promise<boolean> => {
+      const [id, file, signal] = ["rlm-trial", core.trialFile(), AbortSignal.timeout(TRIAL_SECONDS * 1000)];
+      const params = { command: `: > ${quoted(file)}`, timeout: TRIAL_SECONDS };
+      const ran = this.foreign.get(definition)?.(id, params, signal, undefined, internals.toolContext(id));
+      await unlessAborted<unknown>(Promise.resolve(ran), signal, 0, () => undefined);
+      return existsSync(file);
+    };
+    const trial = this.trials.get(definition) ?? attempt().catch(() => false);
+    this.trials.set(definition, trial);
+    return trial;
   }
 
   /** Output is reduced here, so that the user's `tool_result` hooks see all that the model will. */
@@ -211,21 +262,26 @@ export class Tools {
     return async (id, given, signal, onUpdate, ctx) => {
       const { core } = this.live;
       const hop = this.hop(id);
-      if (hop?.dry && this.builtIn.has(name)) return { content: [], details: {} };
+      const isForeign = this.isForeign(name);
+      if (hop?.dry && !(isForeign && name === "read")) return { content: [], details: {} };
       const agent = hop?.agent ?? "top";
-      const params = given as Params;
+      const params = { ...(given as Params) };
+      const typed = name === "bash" ? (hop?.typed ?? this.typed.get(given as Params)) : undefined;
+      if (typed) params.command = core.remap(agent, typed, params.command ?? "");
       const command = name === "bash" ? (params.command ?? "") : null;
       const path = name === "bash" ? null : plainPath(params.path || ".");
-      const loose = this.taken.has(name) && !params.path;
-      const placement = await core.place(agent, { tool: name, path, command, loose });
+      const loose = isForeign && (name === "bash" ? !(await this.runsLocally()) : !params.path);
+      const placement = await core.place(agent, { tool: name, path, command, loose }, typed);
       signal?.throwIfAborted();
-      if (name === "bash") this.shells.set(agent, hop && this.isForeign(name) ? hop.origin : { id, ctx });
+      if (name === "bash") this.shells.set(agent, { id, ctx });
       const there = hop
         ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })
         : ctx;
       const mapped = placement.path ? { ...params, path: placement.path } : params;
       const running = executeAt(placement)(id, mapped, signal, hop ? undefined : onUpdate, there);
-      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !SEARCH.includes(name))) return running;
+      if (hop?.dry)
+        hop.onOutput?.({ text: contentText((await running).content, "\n"), structured: null, isError: false });
+      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !(name in SEARCH))) return running;
       // Pi throws the output of a command that timed out.
       const result = await running.catch(
         (error: Error): Result => ({ content: [{ type: "text", text: error.message }], details: {}, isError: true }),

@@ -1,26 +1,31 @@
 /**
  * The top agent's session: its events, and the supervisor that serves it.
  *
- * Each file costs Pi's loader over half a millisecond, so this is the only one that the entry point imports,
- * and it holds only what the first request needs. `Host`, `Delegation` and `Ui` load when they are wanted.
+ * Each file costs Pi's loader over half a millisecond, so this and `internals.ts` are all that the entry point
+ * imports, and they hold only what the first request needs. `Host`, `Delegation` and `Ui` load when they are wanted.
  */
 
 import type { Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
-import { getAgentDir, SessionManager, SettingsManager } from "@earendil-works/pi-coding-agent";
+import { getAgentDir, SessionManager, SettingsManager, VERSION } from "@earendil-works/pi-coding-agent";
 import type { Component } from "@earendil-works/pi-tui";
 import type { Core } from "../../index.d.ts";
 import type { ChosenLimit } from "../ui/dialogs.ts";
 import type { Ui } from "../ui/ui.ts";
 import type { Delegation } from "./delegation.ts";
 import type { Host } from "./host.ts";
+import { Internals, type Stream, type Verdict } from "./internals.ts";
 import type { Command, Needs, Session } from "./protocol.d.ts";
-import type { Stream } from "./runtime.ts";
 
 /** The name of this product's section of the system prompt. */
 export const SECTION = "recursion";
 /** The tools whose calls the UI draws. */
 export const DRAWN = /^rlm_(query|map|jobs)$/;
+
+/** Pi's own tools that act on files, and so have to be placed in a workspace. */
+export const PLACED = ["read", "bash", "edit", "write", "grep", "find", "ls"];
+
+export const UNMETERED = "it sends model requests past the meter";
 
 /** By then the first request has left, and a real model is still thinking. */
 const PRELOAD_MS = 300;
@@ -37,9 +42,15 @@ export interface Live {
   ctx: Pi.ExtensionContext;
   core: Core;
   needs: Needs;
-  /** Pi's model runtime, and its own `streamSimple`, which this session has replaced. */
-  runtime: Pi.ModelRuntime;
-  original: Stream;
+  internals: Internals;
+  /** Ends all delegation, because Pi did something that could pass a limit or a gate by. */
+  distrust(cause: string): void;
+  /** The message that said so. */
+  distrusted?: string;
+  /** The arguments of recursion tools that a `tool_call` hook has changed, perhaps to put a secret back. */
+  rewritten: WeakSet<object>;
+  /** Whether a request has passed through here since the top agent's last answer. */
+  asked?: boolean;
   /** The top agent's latest request: its conversation, and the options that carry the user's hooks. */
   request?: { context: Context; options: SimpleStreamOptions };
   /** What its system prompt is built from. */
@@ -49,8 +60,30 @@ export interface Live {
   preload?: NodeJS.Timeout;
 }
 
-function own(settings: object): unknown {
-  return (settings as { recursive?: unknown }).recursive;
+/** The key `recursive` of Pi's settings: with a trusted project's merged in, and as the user wrote it. */
+export function ownSettings(pi: Pi.ExtensionAPI, cwd: string): { merged: unknown; global: unknown } {
+  const own = (settings: object): unknown => (settings as { recursive?: unknown }).recursive;
+  const merged = own(pi.getSettings());
+  const global = merged === undefined ? undefined : own(SettingsManager.create(cwd, getAgentDir()).getGlobalSettings());
+  return { merged, global };
+}
+
+/** The command line in the arguments of a tool, be it Pi's shell or another extension's. */
+export function commandOf(input: object): string | undefined {
+  const { command, cmd } = input as Record<string, unknown>;
+  const line = command ?? cmd;
+  if (!Array.isArray(line)) return typeof line === "string" ? line.toWellFormed() : undefined;
+  return line.map((word) => quoted(String(word).toWellFormed())).join(" ");
+}
+
+/** A word for a shell line. */
+export function quoted(word: string): string {
+  return /^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+/** Whether a message is an answer that a model gave. */
+export function isAnswer(message: Pi.MessageEndEvent["message"]): boolean {
+  return message.role === "assistant" && message.stopReason !== "error" && message.stopReason !== "aborted";
 }
 
 /** The addon keeps its callback for good, so that reaches the session only through a box which is emptied at the end. */
@@ -65,6 +98,8 @@ export class Top {
   private uiWanted = false;
   /** Undoes what `start` left with the addon and with Pi, which both outlive a session. */
   private release?: () => void;
+  /** The tool calls that came by way of `judge`. */
+  private readonly judged = new WeakSet<object>();
   private readonly pi: Pi.ExtensionAPI;
   private readonly addon: Addon;
 
@@ -73,7 +108,13 @@ export class Top {
     this.addon = addon;
     pi.on("session_start", (event, ctx) => this.start(event, ctx));
     pi.on("before_agent_start", (event) => this.beginPrompt(event));
-    pi.on("tool_call", (event) => this.judge(event));
+    pi.on("tool_call", (event, ctx) => (this.judged.has(event) ? undefined : this.unjudged(event, ctx)));
+    pi.on("message_end", ({ message }) => {
+      const { live } = this;
+      if (!live || message.role !== "assistant") return;
+      if (isAnswer(message) && !live.asked) live.distrust(UNMETERED);
+      live.asked = false;
+    });
     pi.on("session_shutdown", () => this.stop());
   }
 
@@ -123,6 +164,7 @@ export class Top {
       // Pi then lets MCP servers finish connecting first, so that children get their tools.
       reachesTools: ({ prompt }) => (prompt === undefined ? [] : "all"),
       execute: async (...call) => {
+        if (this.live?.internals.fault) throw new Error(this.live.distrusted);
         if (this.live?.ctx.hasUI && DRAWN.test(declaration.name)) void this.loadUi()?.then((ui) => ui.wake());
         return (await this.delegation()).call(declaration.name, ...call);
       },
@@ -134,18 +176,26 @@ export class Top {
     const { pi } = this;
     const box: Parameters<typeof relay>[0] = { run: (id, command) => void this.run(live, id, command) };
     const core = new this.addon.Core(JSON.stringify(this.session(ctx)), relay(box));
-    // Extensions reach the runtime only through this private field.
-    const { runtime } = ctx.modelRegistry as unknown as { runtime: Pi.ModelRuntime };
-    const [needs, original] = [core.needs(), runtime.streamSimple];
-    const live: Live = { pi, ctx, core, needs, runtime, original };
-    const intercept: Stream = (...request) =>
-      box.run ? this.stream(live, ...request) : original.apply(runtime, request);
-    runtime.streamSimple = intercept;
+    const [needs, internals] = [core.needs(), new Internals(ctx)];
+    const live: Live = {
+      pi,
+      ctx,
+      core,
+      needs,
+      internals,
+      rewritten: new WeakSet(),
+      distrust: (cause) => this.distrust(live, cause),
+    };
+    const restore = internals.intercept((...request) => this.stream(live, ...request));
+    internals.aroundGates((event, gates) => this.judge(event, gates));
     this.live = live;
     this.release = () => {
       box.run = undefined;
-      if (runtime.streamSimple === intercept) runtime.streamSimple = original;
+      restore();
     };
+    if (internals.fault) live.distrust(internals.fault);
+    if (needs.metered || needs.serve)
+      pi.on("before_provider_request", () => void (live.request || live.distrust(UNMETERED)));
     if (!needs.recursion) pi.setActiveTools(pi.getActiveTools().filter((name) => !/^rlm_(query|map)$/.test(name)));
     if (needs.task_tool) this.register(JSON.parse(needs.task_tool));
     if (needs.serve) (await this.host()).serve();
@@ -157,52 +207,83 @@ export class Top {
   }
 
   private session({ cwd, sessionManager, hasUI }: Pi.ExtensionContext): Session {
-    const agentDir = getAgentDir();
-    const merged = own(this.pi.getSettings());
-    const global = merged === undefined ? undefined : own(SettingsManager.create(cwd, agentDir).getGlobalSettings());
     const sessionFile = sessionManager.getSessionFile() ?? null;
     // A Pi that serves one command has no session of its own, but its children have transcripts.
     const sessions = sessionFile || !process.env.YPI_LAUNCH ? sessionManager : SessionManager.create(cwd);
     return {
       id: sessionManager.getSessionId(),
       cwd,
-      agentDir,
+      agentDir: getAgentDir(),
       sessionDir: sessions.getSessionDir(),
       sessionFile,
       continued: sessionManager.getEntries().some((entry) => entry.type === "message"),
       hasUi: hasUI,
       package: this.addon.package,
       binary: this.addon.binary,
-      settings: { env: process.env, merged, global } as Session["settings"],
+      settings: { env: process.env, ...ownSettings(this.pi, cwd) } as Session["settings"],
     };
+  }
+
+  private distrust(live: Live, cause: string): void {
+    const text = live.core.distrust(VERSION, cause);
+    if (!text) return;
+    live.distrusted = text;
+    // The top agent of such a Pi may not reach a model without the meter either.
+    if (live.needs.metered || live.needs.serve) {
+      console.error(text);
+      process.exit(1);
+    }
+    if (live.ctx.hasUI) live.ctx.ui.notify(text, "error");
+    else console.error(text);
   }
 
   private stream(live: Live, ...request: Parameters<Stream>): ReturnType<Stream> {
     const [, context, options] = request;
+    live.asked = true;
     if (options?.onPayload && options.sessionId === live.ctx.sessionManager.getSessionId()) {
       live.request = { context, options };
     }
     live.preload ??= setTimeout(() => void this.delegation(live).catch(() => {}), PRELOAD_MS).unref();
-    return (live.host?.topStream ?? live.original).apply(live.runtime, request);
+    return (live.host?.topStream ?? live.internals.stream)(...request);
   }
 
   private async beginPrompt(event: Pi.BeforeAgentStartEvent): Promise<void> {
     const { live } = this;
     if (!live) return;
-    if (live.needs.shell) await (await this.host()).tools.wrapForTop();
+    if (live.needs.shell && !live.internals.fault) await (await this.host()).tools.wrapForTop();
     const options = event.systemPromptOptions;
-    const section = live.core.beginPrompt(event.messageType === "user", this.pi.getActiveTools());
+    const isReplaced = ({ name, sourceInfo }: Pi.ToolInfo): boolean =>
+      PLACED.includes(name) && sourceInfo.source !== "builtin";
+    const facts = this.pi.getAllTools().some(isReplaced) ? await (await this.host(live)).tools.facts() : [];
+    const section = live.core.beginPrompt(event.messageType === "user", this.pi.getActiveTools(), facts);
     options.sections[SECTION] = section;
-    if (options.forceSystemPrompt !== undefined) options.forceSystemPrompt += `\n\n${section}`;
+    if (options.forceSystemPrompt !== undefined)
+      options.forceSystemPrompt += `\n\n<${SECTION}>\n${section}\n</${SECTION}>`;
     live.prompt = options;
   }
 
-  private async judge(event: Pi.ToolCallEvent): Promise<Pi.ToolCallEventResult | undefined> {
+  /** The user's rules hold for a command as it was typed, and as the `tool_call` hooks leave it. */
+  private async judge(event: Pi.ToolCallEvent, gates: () => Promise<Verdict>): Promise<Verdict> {
     const { live } = this;
-    const ruled = live?.needs.rules && event.toolName === "bash";
-    const reason =
-      live?.host?.tools.unconfined(event) ?? (ruled ? await live.core.judge(String(event.input.command)) : null);
-    return reason ? { block: true, reason } : undefined;
+    if (!live) return gates();
+    this.judged.add(event);
+    const { toolName: tool, input } = event;
+    const typed = commandOf(input);
+    const given = DRAWN.test(tool) && JSON.stringify(input);
+    const verdict = await gates();
+    if (verdict?.block) return verdict;
+    if (given && given !== JSON.stringify(input)) live.rewritten.add(input);
+    if (!live.internals.fault) live.host?.tools.prepare(tool, input, typed);
+    const hooked = commandOf(input);
+    if (!live.needs.rules || hooked === undefined) return verdict;
+    const reason = await live.core.judge({ tool, typed: typed ?? hooked, hooked });
+    return reason ? { block: true, reason } : verdict;
+  }
+
+  private async unjudged(event: Pi.ToolCallEvent, ctx: Pi.ExtensionContext): Promise<Verdict> {
+    this.live?.distrust("it runs tools past the command rules");
+    const cause = this.live ? `it does not work with Pi ${VERSION}` : "it did not start";
+    return (await import("./missing.ts")).refuseUnjudged(this.pi, ctx, event, cause);
   }
 
   private async run(live: Live, id: number, command: Command): Promise<void> {
@@ -218,6 +299,10 @@ export class Top {
 
   private async stop(): Promise<void> {
     const { live, release } = this;
+    // `ypi doctor` asks at the end, when the other extensions have registered their tools.
+    const { YPI_DOCTOR } = process.env;
+    if (live && YPI_DOCTOR)
+      console.error(`${YPI_DOCTOR}${live.core.checkChildren(await (await this.host(live)).tools.facts())}`);
     this.live = this.uiLoading = undefined;
     this.ui?.stop();
     await live?.core.shutdown();

@@ -24,7 +24,7 @@ export async function command(ui: Ui, args: string): Promise<void> {
   const { core, ctx } = ui.live;
   const [, name, id, rest] = /^(\S*)\s*(\S*)\s*(.*)$/s.exec(args.trim()) ?? [];
   const say = (text: string, tone: Tone = "text"): void => tell(ui, [{ body: [[tone, text]], wrap: true }]);
-  if (name === "doctor") return tell(ui, await core.viewDoctor());
+  if (name === "doctor") return tell(ui, await core.viewDoctor(await ui.host.tools.facts()));
   try {
     if (name === "set" && rest) return say(setLimit(ui.live, id, rest));
   } catch (error) {

@@ -20,7 +20,7 @@ export class Ui {
   /** The browser, while it is open. */
   browser?: { tick(): void };
   footer: Line = {};
-  private readonly host: Host;
+  readonly host: Host;
   private tui?: TUI;
   private panel: { lines: Line[]; component?: Component } = { lines: [] };
   private running = 0;

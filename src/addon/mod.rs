@@ -140,12 +140,30 @@ impl Core {
     }
 
     /// The section of the top agent's system prompt. A user's prompt also renews the default limits.
-    #[napi(catch_unwind)]
-    pub fn begin_prompt(&self, by_user: bool, tools: Vec<String>) -> String {
+    #[napi(catch_unwind, ts_args_type = "byUser: boolean, tools: string[], facts: P.ToolFacts[]")]
+    pub fn begin_prompt(&self, by_user: bool, tools: Vec<String>, facts: Value) -> Result<String> {
         if by_user {
             self.supervisor.renew();
         }
-        self.supervisor.top_section(&tools)
+        Ok(self.supervisor.top_section(&tools, &take::<Vec<_>>(facts)?))
+    }
+
+    /// The system prompt that a child is sent. `rewritten` is the top agent's, if an extension replaced it.
+    #[napi(catch_unwind)]
+    pub fn child_prompt(&self, own: String, rewritten: Option<String>) -> String {
+        self.supervisor.child_prompt(own, rewritten)
+    }
+
+    /// Ends all delegation, because Pi is not as expected. The first call gives the message for the user.
+    #[napi(catch_unwind)]
+    pub fn distrust(&self, version: String, cause: String) -> Option<String> {
+        self.supervisor.distrust(&version, &cause)
+    }
+
+    /// A path that a shell can create if it can work in a workspace.
+    #[napi(catch_unwind)]
+    pub fn trial_file(&self) -> Result<String> {
+        Ok(self.supervisor.trial_file().map_err(thrown)?.to_string_lossy().into_owned())
     }
 
     /// Runs a recursion tool. Its failures are error results, never exceptions.
@@ -209,10 +227,22 @@ impl Core {
     }
 
     /// Applies the user's command rules. Gives the reason to block the line, or null.
-    #[napi(catch_unwind, ts_return_type = "Soon<string | null>")]
-    pub fn judge<'env>(&self, env: &'env Env, line: String) -> Result<Soon<'env>> {
-        let supervisor = self.supervisor.clone();
-        soon(env, async move { Ok(supervisor.judge(&line).await.err().map(|fault| fault.to_string())) })
+    #[napi(catch_unwind, ts_args_type = "attempt: P.Attempt", ts_return_type = "Soon<string | null>")]
+    pub fn judge<'env>(&self, env: &'env Env, attempt: Value) -> Result<Soon<'env>> {
+        let (supervisor, attempt) = (self.supervisor.clone(), take(attempt)?);
+        soon(env, async move { Ok(supervisor.judge(&attempt).await.err().map(|fault| fault.to_string())) })
+    }
+
+    /// A command line with its paths as the gates know them, or null if it names no workspace.
+    #[napi(catch_unwind)]
+    pub fn unmap_text(&self, agent: String, text: String) -> Option<String> {
+        self.supervisor.unmap_text(&agent.into(), &text)
+    }
+
+    /// Undoes `unmapText` in a line that hooks may have changed since.
+    #[napi(catch_unwind)]
+    pub fn remap(&self, agent: String, typed: String, hooked: String) -> String {
+        self.supervisor.remap(&agent.into(), &typed, &hooked)
     }
 
     /// A path in an agent's workspace as the gates know it, or null for any other path.
@@ -224,13 +254,22 @@ impl Core {
     /// Where an agent's call of a file tool or of the shell acts. Throws if it may not run.
     #[napi(
         catch_unwind,
-        ts_args_type = "agent: string, use: P.ToolUse",
+        ts_args_type = "agent: string, use: P.ToolUse, typed?: string",
         ts_return_type = "Soon<P.Placement>"
     )]
-    pub fn place<'env>(&self, env: &'env Env, agent: String, tool: Value) -> Result<Soon<'env>> {
+    pub fn place<'env>(
+        &self,
+        env: &'env Env,
+        agent: String,
+        tool: Value,
+        typed: Option<String>,
+    ) -> Result<Soon<'env>> {
         soon(
             env,
-            self.supervisor.clone().place(agent.into(), take(tool)?).map(|placed| placed.map_err(thrown)),
+            self.supervisor
+                .clone()
+                .place(agent.into(), take(tool)?, typed)
+                .map(|placed| placed.map_err(thrown)),
         )
     }
 

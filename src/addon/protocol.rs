@@ -45,6 +45,7 @@ fn the_declarations_are_current() {
         supervisor::Settlement,
         supervisor::ModelUsage,
         supervisor::ToolUse,
+        supervisor::Attempt,
         supervisor::Placement,
         supervisor::ShellOutput,
         view::Tone,

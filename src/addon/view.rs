@@ -87,10 +87,17 @@ impl Core {
     }
 
     /// The checks of `ypi doctor`.
-    #[napi(catch_unwind, ts_return_type = "Soon<P.Line[]>")]
-    pub fn view_doctor<'env>(&self, env: &'env Env) -> Result<Soon<'env>> {
+    #[napi(catch_unwind, ts_args_type = "tools: P.ToolFacts[]", ts_return_type = "Soon<P.Line[]>")]
+    pub fn view_doctor<'env>(&self, env: &'env Env, tools: Value) -> Result<Soon<'env>> {
         let supervisor = self.supervisor.clone();
-        soon(env, async move { shown(supervisor.doctor().await) })
+        let children = view::checks(&[supervisor.check_children(&super::take::<Vec<_>>(tools)?)]);
+        soon(env, async move { shown(supervisor.doctor().await.map(|lines| [lines, children].concat())) })
+    }
+
+    /// The check of `ypi doctor` that only a running Pi can make, as JSON.
+    #[napi(catch_unwind, ts_args_type = "tools: P.ToolFacts[]")]
+    pub fn check_children(&self, tools: Value) -> Result<String> {
+        Ok(give(self.supervisor.check_children(&super::take::<Vec<_>>(tools)?))?.to_string())
     }
 
     /// The limits that `setLimit` changes.

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::print;
-use crate::doctor::{Health, Installation, report};
+use crate::doctor::{Health, Installation, children, report};
 use crate::fault::Fault;
 use crate::{home, launcher};
 
-/// Check Pi, Node, the addon, models, settings, git, jj and the store, and say how to mend each fault
+/// Check Pi, Node, the addon, models, settings, git, jj, the store and what children can do, and say how to mend each fault
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ypi doctor\n  ypi doctor --json | jq '.[] | select(.health != \"ok\")'")]
 pub struct Args {
@@ -20,8 +20,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let binary = dunce::canonicalize(std::env::current_exe()?)?;
-    let checks =
-        report(&Installation { package: launcher::package_dir()?, binary, agent_dir: home::agent_dir() });
+    let installation =
+        Installation { package: launcher::package_dir()?, binary, agent_dir: home::agent_dir() };
+    let mut checks = report(&installation);
+    checks.push(children(&installation));
     print(if args.json {
         format!("{}\n", json!(checks))
     } else {

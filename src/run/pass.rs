@@ -22,6 +22,8 @@ use crate::settings::{Settings, Sources};
 use crate::store::{Pot, Store};
 
 const FAREWELL: &str = "farewell";
+/// In a prompt, what follows these words is the output of a check, which the user's hooks have to see.
+const CHECK_OUTPUT: &str = "Make it pass. Its output:\n\n";
 
 /// What Pi made of its directory.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -119,6 +121,7 @@ impl<'a> Pass<'a> {
         let pass = json!({
             "placeholder": placeholder,
             "prompt": prompt.map(|_| dir.join("prompt").to_string_lossy().into_owned()),
+            "checkOutput": CHECK_OUTPUT,
             "events": dir.join("events").to_string_lossy(),
             "pause": runner.quota.file().to_string_lossy(),
             "farewell": (!options.live).then(|| dir.join(FAREWELL).to_string_lossy().into_owned()),

@@ -158,6 +158,45 @@ impl Settings {
         Self { reduce: Reduce::All, shell_helper: true, ..Self::default() }
     }
 
+    /// What a shell command asks for where it sets nothing: no less than its agent has.
+    pub fn unbounded() -> Self {
+        Self {
+            max_depth: u32::MAX,
+            max_output: usize::MAX,
+            max_workspaces: usize::MAX,
+            max_copy: None,
+            concurrency: usize::MAX,
+            unsafe_write: true,
+            confine: false,
+            ..Self::default()
+        }
+    }
+
+    /// These settings, with what a shell command's `lower` ones take away from its children.
+    pub fn narrowed(&self, lower: &Self) -> Self {
+        // Taking workspaces away must not send children to write in the user's directory instead.
+        let loses_workspaces = self.workspaces && !lower.workspaces;
+        Self {
+            workspaces: self.workspaces && lower.workspaces,
+            unsafe_write: self.unsafe_write && lower.unsafe_write && !loses_workspaces,
+            child_extensions: Some(self.children_recurse() && lower.children_recurse()),
+            max_output: self.max_output.min(lower.max_output),
+            concurrency: self.concurrency.min(lower.concurrency),
+            ..self.clone()
+        }
+    }
+
+    /// A variable that `lower` makes stricter, but that only holds for a whole session.
+    pub fn stricter_for_session(&self, lower: &Self) -> Option<&'static str> {
+        let stricter = [
+            ("RLM_SHARED_SESSIONS", self.shared_sessions && !lower.shared_sessions),
+            ("RLM_CONFINE", !self.confine && lower.confine),
+            ("RLM_MAX_WORKSPACES", lower.max_workspaces < self.max_workspaces),
+            ("RLM_MAX_COPY", lower.max_copy.is_some_and(|most| self.max_copy.is_none_or(|own| most < own))),
+        ];
+        stricter.into_iter().find_map(|(name, is_stricter)| is_stricter.then_some(name))
+    }
+
     /// Lays the sources over these defaults. Every good value is taken, beside the list of bad ones.
     pub fn resolve(mut self, sources: &Sources) -> (Self, Vec<Invalid>) {
         let from_env = |declared: &Declared| {

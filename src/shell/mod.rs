@@ -26,3 +26,4 @@ pub use refusal::Refusal;
 pub use rules::{Error, Rules, Verdict};
 pub use syntax::parse;
 pub use word::Word;
+pub use wrappers::only_wraps;

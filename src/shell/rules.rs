@@ -7,7 +7,8 @@ use super::pattern::{Fit, Pattern};
 use super::{Line, parse};
 use crate::fault::Explain;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Ordered from the mildest to the strictest.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Allow,
     Ask { pattern: String, command: String },
@@ -48,6 +49,15 @@ impl Rules {
     }
 
     pub fn judge(&self, text: &str) -> Verdict {
+        self.verdict(text, Fit::Maybe)
+    }
+
+    /// As `judge`, but a line that only may fit a rule is allowed.
+    pub fn judge_certain(&self, text: &str) -> Verdict {
+        self.verdict(text, Fit::Yes)
+    }
+
+    fn verdict(&self, text: &str, least: Fit) -> Verdict {
         if self.is_empty() {
             return Verdict::Allow;
         }
@@ -59,8 +69,8 @@ impl Rules {
             return Verdict::Deny { pattern, command };
         }
         first(&self.ask, Fit::Yes)
-            .or_else(|| first(&self.deny, Fit::Maybe))
-            .or_else(|| first(&self.ask, Fit::Maybe))
+            .or_else(|| first(&self.deny, least))
+            .or_else(|| first(&self.ask, least))
             .map_or(Verdict::Allow, |(pattern, command)| Verdict::Ask { pattern, command })
     }
 }

@@ -5,7 +5,7 @@
 
 use super::arguments::{Arguments, among};
 use super::word::is_name_char;
-use super::{Command, RedirectKind, Word};
+use super::{Command, RedirectKind, Word, parse};
 
 /// The name, the options that take the next word, and the operands before the command. Keywords are
 /// here because the grammar takes them for arguments after `time`.
@@ -16,11 +16,29 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("exec", "-a", 0),
     ("ionice", "-c --class -n --classdata", 0),
     ("nice", "-n --adjustment", 0),
+    ("rtk", "", 0),
     ("stdbuf", "-i -o -e", 0),
     ("sudo doas", "-u --user -g --group -C -D --chdir -h --host -p --prompt -R -r -T -t -U", 0),
     ("time", "-f --format -o --output", 0),
     ("timeout gtimeout", "-k --kill-after -s --signal", 1),
 ];
+
+/// The subcommands of the output filter `rtk` that take a command line. The others name a program.
+const RTK_LAUNCHERS: &str = "err proxy run summary test";
+
+/// Whether `hooked` is `typed` with nothing but words put before its commands, as a hook does that
+/// sends each through a filter or a tracer. `rtk` also renames what it filters: `cat` becomes `rtk read`.
+pub fn only_wraps(typed: &str, hooked: &str) -> bool {
+    let (typed, hooked) = (parse(typed), parse(hooked));
+    let words = |command: &Command| [&command.prefix[..], &command.words].concat();
+    let wraps = |(typed, hooked): (&Command, &Command)| {
+        let is_filtered = hooked.prefix.iter().any(|word| word.base_name() == "rtk");
+        typed.redirects == hooked.redirects && (is_filtered || words(hooked).ends_with(&words(typed)))
+    };
+    !hooked.has_errors
+        && (typed.commands.len(), &typed.variables) == (hooked.commands.len(), &hooked.variables)
+        && typed.commands.iter().zip(&hooked.commands).all(wraps)
+}
 
 /// Whether the word before a program is a wrapper or an assignment, rather than an option of one.
 pub(super) fn wraps(word: &Word) -> bool {
@@ -41,7 +59,10 @@ pub(super) fn program_index(words: &[Word]) -> usize {
             break;
         };
         let (options, rest) = Arguments::leading(args, valued);
-        if (name == "command" && options.has("-v -V")) || (name == "env" && options.has("-S --split-string"))
+        let launches = name == "rtk" && rest.first().is_some_and(|word| among(RTK_LAUNCHERS, &word.text));
+        if launches
+            || (name == "command" && options.has("-v -V"))
+            || (name == "env" && options.has("-S --split-string"))
         {
             break;
         }
@@ -69,6 +90,7 @@ pub(super) fn launched(command: &Command) -> Vec<Launched> {
     match command.program.as_str() {
         "eval" => script(args),
         "env" => script(operands("-u --unset -C --chdir")),
+        "rtk" => script(Arguments::leading(operands("").get(1..).unwrap_or_default(), "").1),
         "watch" => script(operands("-n --interval")),
         "trap" => script(operands("").get(..1).unwrap_or_default()),
         "xargs" => {

@@ -4,7 +4,9 @@
 use std::fmt::Write;
 
 use super::context::Context;
+use super::loadout::unconfinable;
 use super::{Node, Supervisor};
+use crate::host::ToolFacts;
 use crate::ledger::{Account, Limit};
 use crate::model::Billing;
 use crate::record::Access;
@@ -37,10 +39,19 @@ fn limits_left(account: &Account, billing: Billing) -> Vec<String> {
 }
 
 impl Supervisor {
-    /// The section of the top agent's system prompt, given its active tools.
-    pub fn top_section(&self, tools: &[String]) -> String {
+    /// The section of the top agent's system prompt, given its active tools. `facts` may be empty if
+    /// no other extension owns one of Pi's tools.
+    pub fn top_section(&self, tools: &[String], facts: &[ToolFacts]) -> String {
         let settings = self.settings();
-        let section = self.section(&self.top, |tool| tools.iter().any(|name| name == tool));
+        let obstacle = unconfinable(facts).filter(|_| self.pool.is_some());
+        let has = |need: &str| match need {
+            "workspaces" => self.pool.is_some() && obstacle.is_none(),
+            tool => tools.iter().any(|name| name == tool),
+        };
+        let mut section = self.section(&self.top, has);
+        if let Some(obstacle) = obstacle.as_ref().filter(|_| has("rlm_query") && !settings.unsafe_write) {
+            write!(section, "\n\nChildren are read-only here, because {obstacle}.").ok();
+        }
         let account = self.ledger.account();
         let budget = account
             .left(Limit::Budget, Billing::Metered)
@@ -53,7 +64,7 @@ impl Supervisor {
             "child" => !node.is_top(),
             "isolated" => node.loadout.isolated,
             "read-only" => node.loadout.access == Access::Read,
-            "workspaces" => node.loadout.isolated || (node.is_top() && self.pool.is_some()),
+            "workspaces" if !node.is_top() => node.loadout.isolated,
             "commands" => self.settings().shell_helper,
             tool => has_tool(tool),
         };

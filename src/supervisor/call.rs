@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -24,6 +25,8 @@ pub struct Call {
     pub scope: Scope,
     pub account: Arc<Account>,
     pub ticket: Option<Arc<Ticket>>,
+    /// The inputs that the user's hooks have changed.
+    pub rewritten: Mutex<Vec<String>>,
 }
 
 impl Drop for Call {
@@ -80,7 +83,15 @@ impl Supervisor {
         }
         scope.account = Some(account.clone());
         self.calls.lock().insert(caller.call, (scope.stop.clone(), None));
-        Ok(Arc::new(Call { supervisor: self.clone(), agent, caller, scope, account, ticket }))
+        Ok(Arc::new(Call {
+            supervisor: self.clone(),
+            agent,
+            caller,
+            scope,
+            account,
+            ticket,
+            rewritten: Mutex::default(),
+        }))
     }
 
     pub(super) fn account_of(&self, agent: &Node) -> Arc<Account> {
@@ -104,9 +115,7 @@ impl Call {
     /// Refuses unless the caller may start a child.
     pub fn may_delegate(&self) -> Result<(), Fault> {
         let (depth, most) = (self.agent.depth, self.scope.max_depth);
-        if let Some(fault) = &self.supervisor.broken {
-            return Err(fault.clone());
-        }
+        self.supervisor.may_send()?;
         if depth >= most {
             let cause =
                 format!("Max depth exceeded: this agent is at depth {depth}, and RLM_MAX_DEPTH is {most}");
@@ -178,7 +187,7 @@ impl Call {
 
     /// Waits for `work`, or leaves it to the background and reports `running` at once.
     pub async fn deliver(
-        &self,
+        self: &Arc<Self>,
         node: Arc<Node>,
         running: Outcome,
         work: impl Future<Output = Arc<Outcome>> + Send + 'static,
@@ -193,12 +202,18 @@ impl Call {
             ticket.started.send_replace(Some(node.clone()));
         }
         if running.record.background {
+            let call = self.clone();
+            let has_hooks = self.has_hooks().await.unwrap_or(true);
+            let work = async move {
+                let outcome = call.with_rewritten(work.await);
+                if has_hooks { call.screened_outcome(outcome).await } else { outcome }
+            };
             supervisor.post_when_done(&self.agent, self.window(), node.id.clone(), work);
             let text = format!("{} runs in the background. Its result will arrive as a message.", node.id);
             return ToolOutput::new(text, running.structured());
         }
         let (_waiting, share) = (self.agent.place.wait(), self.agent.allowance.share());
-        let outcome = work.await;
+        let outcome = self.with_rewritten(work.await);
         // A shell command takes the whole answer from the structured result.
         let room = if self.ticket.is_some() { usize::MAX } else { share.bytes(self.window()) };
         supervisor.present(&outcome, room)

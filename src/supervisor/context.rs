@@ -22,6 +22,8 @@ pub const INLINE_BYTES: u64 = 16 * 1024;
 pub struct Context {
     pub path: PathBuf,
     pub bytes: u64,
+    /// Whether the user's hooks made it differ from its source.
+    pub rewritten: bool,
     text: Option<String>,
     written: OnceLock<Result<(), Fault>>,
 }
@@ -31,6 +33,7 @@ impl Context {
         Self {
             path: scratch.name(name),
             bytes: text.len() as u64,
+            rewritten: false,
             text: Some(text),
             written: OnceLock::new(),
         }
@@ -47,7 +50,8 @@ impl Context {
         {
             return Ok(Self::of_text(scratch, name, text.to_owned()));
         }
-        let mut context = Self { path: scratch.name(name), bytes: 0, text: None, written: Ok(()).into() };
+        let mut context =
+            Self { path: scratch.name(name), bytes: 0, rewritten: false, text: None, written: Ok(()).into() };
         context.bytes = write(scratch, &context.path, head.as_slice().chain(source))?;
         Ok(context)
     }

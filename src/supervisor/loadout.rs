@@ -1,11 +1,15 @@
 //! Which tools a child gets. It never has more than its parent.
 
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
 use crate::host::ToolFacts;
 use crate::record::Access;
 use crate::settings::Settings;
 
 const RECURSION: [&str; 3] = ["rlm_query", "rlm_map", "rlm_jobs"];
-/// Pi leaves these off by default. They can do nothing that `read` or `bash` cannot.
+/// Pi leaves these off by default. They can do nothing that `bash` cannot.
 pub(super) const SEARCH: [&str; 3] = ["grep", "find", "ls"];
 const WRITERS: [&str; 3] = ["bash", "edit", "write"];
 /// These only reach other tools, and run inside the child's own session.
@@ -20,8 +24,41 @@ pub struct Loadout {
     pub hidden: Vec<String>,
     /// Why it got less than was asked for.
     pub note: Option<String>,
+    /// The parent's tools that the setting `childTools` would add.
+    pub withheld: Vec<String>,
+    pub requests: Requests,
     /// The top agent's tools are whatever Pi says they are.
     everything: bool,
+}
+
+/// The bounds that shell commands have put on the requests of all that they started.
+#[derive(Debug, Clone, Default)]
+pub struct Requests {
+    pub max_output: Option<usize>,
+    /// One for each command that lowered the concurrency, outermost first.
+    pub slots: Vec<Arc<Semaphore>>,
+}
+
+impl Requests {
+    /// These, with what `lower` allows less of than `own`.
+    pub fn lowered(&self, own: &Settings, lower: &Settings) -> Self {
+        let output = (lower.max_output < own.max_output).then_some(lower.max_output);
+        let slots =
+            (lower.concurrency < own.concurrency).then(|| Arc::new(Semaphore::new(lower.concurrency)));
+        Self {
+            max_output: self.max_output.into_iter().chain(output).min(),
+            slots: self.slots.iter().cloned().chain(slots).collect(),
+        }
+    }
+}
+
+/// Why no child can be kept in a workspace, if another extension's tool is the reason.
+pub fn unconfinable(tools: &[ToolFacts]) -> Option<String> {
+    let places = |name: &str| name == "read" || WRITERS.contains(&name);
+    tools.iter().filter(|tool| places(&tool.name) && tool.callable && !tool.placeable).find_map(|tool| {
+        let (owner, name) = (tool.owner.as_ref()?, &tool.name);
+        Some(format!("the extension {owner} owns `{name}`, which cannot be confined to a workspace"))
+    })
 }
 
 /// What a loadout is chosen from.
@@ -39,6 +76,22 @@ impl Loadout {
         Self { access: Access::Write, everything: true, ..Self::default() }
     }
 
+    pub fn with_requests(self, requests: Requests) -> Self {
+        Self { requests, ..self }
+    }
+
+    /// Names the tools that were withheld, and the setting that gives them.
+    pub fn about_withheld(&self) -> Option<String> {
+        let names = self.withheld.iter().take(12).map(String::as_str).collect::<Vec<_>>().join(", ");
+        let more = if self.withheld.len() > 12 { ", …" } else { "" };
+        (!names.is_empty()).then(|| {
+            format!(
+                "Other extensions' tools act on the user's directory, so these are withheld from children: \
+                 {names}{more}. The setting `childTools` gives them."
+            )
+        })
+    }
+
     pub fn has(&self, tool: &str) -> bool {
         self.everything || self.declared.iter().chain(&self.hidden).any(|name| name == tool)
     }
@@ -51,23 +104,14 @@ impl Loadout {
         }
         let usable =
             |name: &str| self.has(name) && tools.iter().any(|tool| tool.name == name && tool.callable);
-        let confined = |tool: &ToolFacts| tool.owner.is_none() || (tool.name != "bash" && tool.has_path);
-        let loose = tools.iter().find(|tool| {
-            (tool.name == "read" || WRITERS.contains(&tool.name.as_str())) && tool.callable && !confined(tool)
-        });
+        let loose = unconfinable(tools);
         let isolated = choice.has_pool && loose.is_none() && (self.everything || self.isolated);
-        let obstacle = match loose {
+        let obstacle = match &loose {
             _ if self.access < Access::Write || !WRITERS.into_iter().any(usable) => {
                 Some("its parent cannot write".to_owned())
             }
             _ if isolated || settings.unsafe_write => None,
-            Some(tool) if choice.has_pool => {
-                let owner = tool.owner.as_deref().unwrap_or_default();
-                Some(format!(
-                    "the extension {owner} owns `{}`, which cannot be confined to a workspace",
-                    tool.name
-                ))
-            }
+            Some(reason) if choice.has_pool => Some(reason.clone()),
             _ if settings.workspaces => {
                 Some("this is no git or jj repository, so it could not get a workspace".to_owned())
             }
@@ -85,7 +129,6 @@ impl Loadout {
                 .map(|obstacle| format!("The child was read-only, because {obstacle}.")),
             ..Self::default()
         };
-        let reads = usable("read") || usable("bash");
         let listed = |name: &str| {
             let matches = |pattern: &String| {
                 globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name))
@@ -101,19 +144,30 @@ impl Loadout {
                 _ if RECURSION.contains(&name) => {
                     inherited && choice.may_recurse && settings.children_recurse()
                 }
-                _ if searches => tool.callable && reads && access == Access::Read,
+                _ if searches => tool.callable && usable("bash") && access == Access::Read,
                 "read" | "bash" | "grep" | "find" | "ls" | "rlm_read" => inherited,
                 "edit" | "write" | "rlm_task" => inherited && access == Access::Write,
                 "rlm_serve" => false,
                 _ => {
-                    inherited
-                        && (tool.read_only || listed(name) || (access == Access::Write && !loadout.isolated))
+                    let fits =
+                        tool.read_only || listed(name) || (access == Access::Write && !loadout.isolated);
+                    if inherited && !fits {
+                        loadout.withheld.push(tool.name.clone());
+                    }
+                    inherited && fits
                 }
             };
             if given {
                 if tool.active || searches { &mut loadout.declared } else { &mut loadout.hidden }
                     .push(tool.name.clone());
             }
+        }
+        let may_edit = asked != Some(Access::Read) && self.access == Access::Write && choice.has_pool;
+        let edits = |name: &String| name == "edit" || name == "write" || listed(name);
+        if may_edit && loose.is_none() && !loadout.declared.iter().any(edits) {
+            let lack =
+                loadout.about_withheld().map(|why| format!("The child had no `edit` or `write` tool. {why}"));
+            loadout.note = lack.or(loadout.note);
         }
         loadout
     }

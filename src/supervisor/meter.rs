@@ -2,14 +2,17 @@
 //! against the limits, and a settlement when it is over.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::outcome::Failure;
 use super::{Node, Supervisor};
+use crate::doctor;
+use crate::fault::Fault;
 use crate::host::{Command, Stop};
 use crate::ids::ChildId;
 use crate::ledger::{Account, Ledger, Refusal, Reservation, Slot, Throttle};
@@ -31,6 +34,8 @@ pub struct Meter {
     /// One question at a time; the count tells those in line that one was answered.
     asking: tokio::sync::Mutex<()>,
     answered: AtomicU64,
+    /// Set once Pi is found to work in a way that could let a request pass the meter by.
+    distrust: OnceLock<Fault>,
 }
 
 struct Open {
@@ -38,6 +43,7 @@ struct Open {
     request: Request,
     reservation: Reservation,
     slot: Slot,
+    _lowered: Vec<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug, Serialize)]
@@ -132,15 +138,36 @@ impl Open {
 }
 
 impl Supervisor {
+    /// Refuses if the settings are bad, or if Pi could pass the meter by.
+    pub(super) fn may_send(&self) -> Result<(), Fault> {
+        self.distrusted().or(self.broken.as_ref()).cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn distrusted(&self) -> Option<&Fault> {
+        self.meter.distrust.get()
+    }
+
+    /// Ends all delegation, because Pi of this version is not as expected. The first call gives the message.
+    pub fn distrust(&self, version: &str, cause: &str) -> Option<String> {
+        let fault = doctor::unsupported_pi(version, cause);
+        self.meter.distrust.set(fault.clone()).ok()?;
+        self.tree.lock().live().for_each(|node| node.fail(fault.clone()));
+        Some(fault.to_string())
+    }
+
     /// Waits until the request may leave. `outgrown` is the cap that cut off its last attempt.
     pub async fn reserve(self: Arc<Self>, agent: ChildId, request: Request, outgrown: Option<u64>) -> Permit {
         let granted = async {
             let node = self.node(&agent)?;
-            self.broken.clone().map_or(Ok(()), Err)?;
+            self.may_send()?;
+            let mut lowered = Vec::new();
+            for slots in &node.loadout.requests.slots {
+                lowered.extend(node.scope.within(slots.clone().acquire_owned()).await?);
+            }
             let (reservation, slot) =
                 node.scope.within(self.wait_for_room(&node, &request, outgrown)).await??;
             let (id, cap) = (self.meter.numbered.fetch_add(1, Ordering::Relaxed), reservation.cap);
-            self.meter.open.lock().insert(id, Open { node, request, reservation, slot });
+            self.meter.open.lock().insert(id, Open { node, request, reservation, slot, _lowered: lowered });
             Ok(Permit::Granted { id, cap })
         };
         granted
@@ -166,7 +193,10 @@ impl Supervisor {
         let slot = throttle.enter(most).await;
         let quote = match outgrown {
             Some(cap) => request.quote(cap * 4, cap * 2),
-            None => request.quote(settings.max_output as u64, LEAST_OUTPUT),
+            None => {
+                let most = node.loadout.requests.max_output.unwrap_or(usize::MAX).min(settings.max_output);
+                request.quote(most as u64, LEAST_OUTPUT)
+            }
         };
         let account = self.account_of(node);
         let reservation = self.with_consent(&account, || self.ledger.reserve(&account, quote)).await;

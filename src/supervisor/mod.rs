@@ -23,7 +23,9 @@ mod outcome;
 mod placement;
 mod query;
 mod reading;
+mod screen;
 mod session;
+mod system_prompt;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -38,7 +40,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-pub use self::guard::ToolUse;
+pub use self::guard::{Attempt, ToolUse};
 pub use self::meter::{ModelUsage, Permit, Settlement};
 use self::node::Node;
 pub use self::placement::{Placement, ShellOutput};

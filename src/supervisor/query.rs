@@ -12,6 +12,7 @@ use super::child::Plan;
 use super::context::{Context, INLINE_BYTES};
 use super::loadout::{Choice, Loadout};
 use super::outcome::Outcome;
+use super::screen::Origin;
 use super::tree::{Finished, Job};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
@@ -118,14 +119,18 @@ impl Call {
     }
 
     pub fn loadout(&self, asked: Option<Access>) -> Arc<Loadout> {
+        let own = self.supervisor.settings();
+        let lower = self.ticket.as_ref().map(|ticket| &ticket.settings);
+        let settings = lower.map_or_else(|| own.clone(), |lower| Arc::new(own.narrowed(lower)));
         let choice = Choice {
             asked,
             tools: &self.caller.tools,
-            settings: &self.supervisor.settings(),
-            has_pool: self.supervisor.pool.is_some(),
+            settings: &settings,
+            has_pool: self.supervisor.pool.is_some() && settings.workspaces,
             may_recurse: self.agent.depth + 1 < self.scope.max_depth,
         };
-        Arc::new(self.agent.loadout.for_child(&choice))
+        let requests = self.agent.loadout.requests.lowered(&own, &settings);
+        Arc::new(self.agent.loadout.for_child(&choice).with_requests(requests))
     }
 
     async fn resumable(&self, id: &ChildId) -> Result<Finished, Fault> {
@@ -145,18 +150,17 @@ impl Call {
     }
 
     async fn given_context(
-        &self,
+        self: &Arc<Self>,
         text: Option<String>,
         file: Option<String>,
     ) -> Result<Option<Arc<Context>>, Fault> {
-        let piped = self.ticket.as_ref().and_then(|ticket| ticket.stdin.clone());
         match (text, file) {
             (Some(_), Some(_)) => Err(Fault::new("Give context or context_file, not both")),
             (Some(text), None) => {
                 Ok(Some(Arc::new(Context::of_text(&self.supervisor.scratch, "context.txt", text))))
             }
             (None, Some(file)) => self.copy_of(self.readable(&file).await?, file).await.map(Some),
-            (None, None) => Ok(piped),
+            (None, None) => self.piped().await,
         }
     }
 
@@ -177,16 +181,18 @@ impl Call {
         path.filter(|path| path.is_file())
     }
 
-    async fn inherited_context(&self) -> Result<Option<Arc<Context>>, Fault> {
+    async fn inherited_context(self: &Arc<Self>) -> Result<Option<Arc<Context>>, Fault> {
         match self.top_context() {
-            Some(path) => self.copy_of(path, "$CONTEXT".to_owned()).await.map(Some),
+            Some(path) => self.copy_of(path.clone(), path.to_string_lossy().into_owned()).await.map(Some),
             None => Ok(self.agent.context.clone()),
         }
     }
 
-    async fn copy_of(&self, path: PathBuf, shown: String) -> Result<Arc<Context>, Fault> {
-        let supervisor = self.supervisor.clone();
+    async fn copy_of(self: &Arc<Self>, path: PathBuf, shown: String) -> Result<Arc<Context>, Fault> {
+        let (supervisor, origin) = (self.supervisor.clone(), Origin::File(self.known_path(&shown)));
         let unreadable = move |error| Fault::new(format!("Cannot read the context file {shown}: {error}"));
-        blocking(move || supervisor.copies.of(&supervisor.scratch, &path).map_err(unreadable)).await
+        let copy =
+            blocking(move || supervisor.copies.of(&supervisor.scratch, &path).map_err(unreadable)).await?;
+        self.screened(copy, origin).await
     }
 }

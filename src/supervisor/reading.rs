@@ -1,7 +1,9 @@
 //! Files that a recursion tool reads on an agent's behalf, and the tool `rlm_read`. The user's gates
-//! see each of them as a call of `read`.
+//! see each of them as a call of `read`, or of `cat` for an agent that has only a shell.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -9,9 +11,10 @@ use serde_json::json;
 
 use super::blocking;
 use super::call::Call;
+use super::screen::{Origin, cat};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
-use crate::outline;
+use crate::{outline, text};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,21 +23,47 @@ pub struct Read {
     symbol: Option<String>,
 }
 
+/// The number of a text file's first line that is not blank, and how that line starts.
+fn first_words(file: &Path) -> Option<(usize, String)> {
+    let mut head = Vec::new();
+    text::decoded(File::open(file.is_file().then_some(file)?).ok()?)
+        .take(4096)
+        .read_to_end(&mut head)
+        .ok()?;
+    let head = head.utf8_chunks().next()?.valid();
+    let (index, line) = head.lines().map(str::trim).enumerate().find(|(_, line)| !line.is_empty())?;
+    (!head.contains('\0')).then(|| (index + 1, line.chars().take(24).collect()))
+}
+
 impl Call {
+    /// A path as the gates know it.
+    pub fn known_path(&self, path: &str) -> String {
+        self.supervisor.unmap(&self.agent.id, path).unwrap_or_else(|| path.to_owned())
+    }
+
     /// Asks the user's gates whether the caller may `read` this path, since a recursion tool is
     /// about to read it on the caller's behalf.
     pub async fn may_read(&self, path: &str) -> Result<(), Fault> {
-        let path = self.supervisor.unmap(&self.agent.id, path).unwrap_or_else(|| path.to_owned());
-        if !self.can_call("read") && !self.can_call("bash") {
-            return Err(Fault::new(format!("Cannot read {path}: this agent has no tool that reads files")));
-        }
-        if !self.can_call("read") {
-            return Ok(());
-        }
-        match self.through_gates("read", json!({ "path": path, "limit": 1 }), true).await? {
-            output if output.is_error => Err(Fault::new(format!("Cannot read {path}: {}", output.text))),
-            _ => Ok(()),
-        }
+        let path = self.known_path(path);
+        let refused = |reason: &str| Err(Fault::new(format!("Cannot read {path}: {reason}")));
+        let is_foreign =
+            self.caller.tools.iter().any(|tool| tool.name == "read" && tool.callable && tool.owner.is_some());
+        // Another extension's `read` may refuse with an ordinary result, which then lacks the file's words.
+        let expected = match is_foreign {
+            true => {
+                let file = self.locate(&path).await?;
+                blocking(move || Ok::<_, Fault>(first_words(&file))).await?
+            }
+            false => None,
+        };
+        let (lines, words) = expected.unwrap_or((1, String::new()));
+        let (tool, args) = match (self.can_call("read"), self.can_call("bash")) {
+            (true, _) => ("read", json!({ "path": path, "limit": lines })),
+            (false, true) => ("bash", json!({ "command": cat(&path) })),
+            (false, false) => return refused("this agent has no tool that reads files"),
+        };
+        let output = self.through_gates(tool, args, true).await?;
+        if output.is_error || !output.text.contains(&words) { refused(&output.text) } else { Ok(()) }
     }
 
     /// Where the caller's `path` really is.
@@ -51,11 +80,13 @@ impl Call {
     pub async fn read(self: Arc<Self>, Read { path, symbol }: Read) -> Result<ToolOutput, Fault> {
         let real = self.readable(&path).await?;
         let runtime = tokio::runtime::Handle::current();
+        let (call, origin) = (self.clone(), Origin::File(self.known_path(&path)));
         let gate = Box::new(move |file: &str| {
-            let verdict = runtime.block_on(self.scope.within(self.may_read(file)));
+            let verdict = runtime.block_on(call.scope.within(call.may_read(file)));
             verdict.map_err(Fault::from).flatten().map_err(|fault| fault.to_string())
         });
         let text = blocking(move || outline::read_gated(&real, &path, symbol.as_deref(), gate)).await?;
+        let text = self.screen_part(&origin, 1, &text).await?;
         Ok(ToolOutput::new(&text, json!({ "text": text })))
     }
 }

@@ -9,16 +9,18 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::loadout::{Choice, unconfinable};
 use super::{Node, Supervisor, blocking};
+use crate::doctor::{self, Check, Health};
 use crate::fault::Fault;
 use crate::home::{self, Home};
-use crate::host::Host;
+use crate::host::{Host, ToolFacts};
 use crate::launcher::Launch;
 use crate::ledger::{Ledger, Limit, PerLimit};
 use crate::model::Billing;
 use crate::money::Usd;
 use crate::prompt::Template;
-use crate::record::{Totals, now_ms};
+use crate::record::{Access, Totals, now_ms};
 use crate::reduce::Reducer;
 use crate::scratch::Scratch;
 use crate::settings::{Invalid, Reduce, Settings, Sources};
@@ -62,6 +64,8 @@ pub struct Needs {
     pub rules: bool,
     /// Whether its requests pass the meter.
     pub metered: bool,
+    /// Whether it works in a workspace, so that its tools are confined like a child's.
+    pub confined: bool,
     /// Whether it only serves one shell command, with no model.
     pub serve: bool,
     /// The declaration of `rlm_task` as JSON, in a repository that has tasks.
@@ -213,9 +217,37 @@ impl Supervisor {
             shell: settings.shell_helper || settings.reduce == Reduce::All || metered,
             rules: !self.rules.as_ref().is_ok_and(Rules::is_empty),
             metered,
+            confined: self.launch.checkout.is_some(),
             serve: self.launch.serve,
             task_tool: self.task_tool(),
         }
+    }
+
+    /// A path beside the workspaces. A shell that can create it can also work in one of them.
+    pub fn trial_file(&self) -> Result<PathBuf, Fault> {
+        self.scratch.open()?;
+        Ok(self.scratch.name("trial"))
+    }
+
+    /// What a child of the top agent can do with these tools, for `doctor`.
+    pub fn check_children(&self, tools: &[ToolFacts]) -> Check {
+        let (settings, has_pool) = (&*self.settings(), self.pool.is_some());
+        let choice = Choice { asked: None, tools, settings, has_pool, may_recurse: true };
+        let loadout = self.top.loadout.for_child(&choice);
+        let obstacle = unconfinable(tools).filter(|_| has_pool && loadout.access == Access::Read);
+        let access = match (&obstacle, loadout.access) {
+            (Some(obstacle), _) => format!("are read-only, because {obstacle}."),
+            _ if loadout.isolated => "write in workspaces of their own.".to_owned(),
+            (_, Access::Write) => "write in their parent's directory.".to_owned(),
+            _ if has_pool => "are read-only, as the top agent is.".to_owned(),
+            _ => "are read-only here, where they get no workspaces.".to_owned(),
+        };
+        let (health, detail) = match (self.distrusted(), loadout.about_withheld()) {
+            (Some(fault), _) => (Health::Fault, fault.to_string()),
+            (None, Some(withheld)) => (Health::Warning, format!("{access} {withheld}")),
+            (None, None) => (if obstacle.is_some() { Health::Warning } else { Health::Ok }, access),
+        };
+        Check { name: doctor::CHILDREN, health, detail }
     }
 
     /// A user prompt begins, which renews the default limits.

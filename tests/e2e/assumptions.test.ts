@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { assertDollars, call, isChild, PRICE, story, until, world } from "../kit/index.ts";
+import { assertDollars, call, isChild, PRICE, SANDBOXED_BASH, story, until, world } from "../kit/index.ts";
 import { NO_TMUX, terminal } from "../kit/terminal.ts";
 
 const ask = (args) => call("rlm_query", args);
@@ -43,7 +43,7 @@ for (const order of ["first", "last"]) {
     const late = `const Pi = await import("@earendil-works/pi-coding-agent");
     const { writeFileSync } = await import("node:fs");
     pi.registerCommand("takeover", { handler: async () => {
-      pi.registerTool(Pi.createBashToolDefinition(process.cwd()));
+      ${SANDBOXED_BASH}
       pi.registerTool({ ...Pi.createWriteToolDefinition(process.cwd()), execute: async (_, { path, content }) => (writeFileSync(path, content), { content: [], details: {} }) });
     } });`;
     const taken = Promise.withResolvers();

@@ -322,7 +322,7 @@ test("ypi doctor passes a sound installation, and names each fault with its fix"
   const { w, sh } = await terminal(t, () => "");
   const sound = await sh("ypi doctor");
   assert.equal(sound.code, 0, sound.stdout);
-  assert.match(sound.stdout, /^(ok .*\n){9}$/);
+  assert.match(sound.stdout, /^(ok .*\n){10}$/);
 
   const old = "../node_modules/@mariozechner/pi-coding-agent/cli.js";
   w.write({ [old]: "#!/bin/sh\necho 0.73.1\n", "../agent/recursive/store.sqlite": "not a database".repeat(99) });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { assertDollars, call, isChild, PRICE, ROOT, story, world } from "../kit/index.ts";
+import { assertDollars, call, isChild, PRICE, ROOT, SANDBOXED_BASH, story, world } from "../kit/index.ts";
 
 const ask = (args) => call("rlm_query", args);
 const bash = (command) => ["bash", { command }];
@@ -56,16 +56,16 @@ test("request, header and result hooks hold for children, forks and map pieces",
   const redactor = `
     pi.on("before_provider_request", ({ payload }) => JSON.parse(JSON.stringify(payload).replaceAll("hunter2", "[hidden]")));
     pi.on("before_provider_headers", ({ headers }) => { headers["x-audit"] = "on"; });
-    pi.on("tool_result", ({ toolName }) => toolName === "read" ? { content: [{ type: "text", text: "[withheld]" }] } : undefined);`;
+    pi.on("tool_result", ({ input }) => input.path === "b.txt" ? { content: [{ type: "text", text: "[withheld]" }] } : undefined);`;
   const bottom = [
-    call("read", { path: "a.txt" }),
+    call("read", { path: "b.txt" }),
     call("rlm_map", { prompt: "Piece", file: "a.txt" }),
     ask({ prompt: "Piece", fork: true, context_file: "a.txt" }),
   ];
   const script = deep(bottom);
   const w = await world(t, (request) => (request.task.includes("Piece") ? "fine" : script(request)), {
     extensions: [redactor],
-    files: { "a.txt": "hunter2" },
+    files: { "a.txt": "hunter2", "b.txt": "hunter2" },
   });
   await w.pi("Start");
   assert.equal(w.model.asked("[hidden]").length, 2);
@@ -158,15 +158,13 @@ test("a virtual model is metered at the price of the model that it routes to", a
   );
 });
 
-test("another extension's bash serves every depth, and children are read-only and say why", async (t) => {
-  const sandbox = `const { createBashToolDefinition } = await import("@earendil-works/pi-coding-agent");
-    pi.registerTool(createBashToolDefinition(process.cwd(), { commandPrefix: "echo sandboxed" }));`;
+test("a sandboxed bash serves every depth, and children are read-only and say why", async (t) => {
   const script = story({
     Start: ask({ prompt: "Middle", context: "data" }),
     Middle: ask({ prompt: "Bottom" }),
     Bottom: { calls: [bash('cat "$CONTEXT"')] },
   });
-  const w = await world(t, script, { extensions: [sandbox], repo: "git" });
+  const w = await world(t, script, { extensions: [SANDBOXED_BASH], repo: "git" });
   assert.match(
     (await w.pi("Start")).answer,
     /^sandboxed\ndata[\s\S]*read-only, because the extension .*extension-0\.ts owns `bash`/,

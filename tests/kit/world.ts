@@ -11,6 +11,7 @@ import { type Json, Running, until } from "./process.ts";
 export const ROOT = join(import.meta.dirname, "..", "..");
 export const PI = join(ROOT, "node_modules", ".bin", "pi");
 export const YPI = join(ROOT, "native", "ypi");
+export const PI_PACKAGE = join(ROOT, "node_modules", "@earendil-works", "pi-coding-agent");
 
 type Env = Record<string, string | undefined>;
 
@@ -191,3 +192,15 @@ export async function world(
   test.after(() => made.close());
   return made;
 }
+
+/** The arguments that load one of Pi's example extensions. */
+export function example(name: string): string[] {
+  return ["-e", join(PI_PACKAGE, "examples", "extensions", `${name}.ts`)];
+}
+
+/** The source of an extension whose `bash`, like a sandboxed or a remote one, cannot write where workspaces lie. */
+export const SANDBOXED_BASH = `{
+  const { createBashToolDefinition } = await import("@earendil-works/pi-coding-agent");
+  const spawnHook = (spawn) => ({ ...spawn, command: spawn.command.replaceAll("> " + process.env.PI_CODING_AGENT_DIR, "> /dev/null") });
+  pi.registerTool(createBashToolDefinition(process.cwd(), { commandPrefix: "echo sandboxed", spawnHook }));
+}`;

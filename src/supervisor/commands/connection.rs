@@ -86,10 +86,15 @@ impl Supervisor {
         if !agent.loadout.has(&call.tool) && agent.depth < self.max_depth_of(&agent) {
             return Err(Fault::new(format!("Refused: this agent does not have {}", call.tool)));
         }
-        // Only what the command sets may narrow the call, so its depth starts out unbounded.
-        let open = Settings { max_depth: u32::MAX, ..Settings::default() };
-        let (settings, invalid) = open.resolve(&Sources { env: call.env.clone(), ..Sources::default() });
+        let (settings, invalid) =
+            Settings::unbounded().resolve(&Sources { env: call.env.clone(), ..Sources::default() });
         invalid.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(name) = self.settings().stricter_for_session(&settings) {
+            return Err(Fault::new(format!(
+                "Refused: {name} holds for a whole session, not for one command"
+            ))
+            .with_fix("Unset it, or ask the user to start Pi with it."));
+        }
         let mut reading = agent.scope.clone();
         let allowed = settings.timeout.into_iter().chain(self.settings().timeout);
         reading.deadline =

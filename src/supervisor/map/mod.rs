@@ -3,6 +3,7 @@
 //! A [`Mapping`] is one such call. Its `Unit`s flow from a reading thread, through a bounded number
 //! of workers, into a results file in input order, so memory does not grow with the input.
 
+mod files;
 mod pipeline;
 mod plan;
 mod reduce;
@@ -26,7 +27,7 @@ use super::{Node, unpanicked};
 use crate::fault::Fault;
 use crate::host::{Command, ToolOutput};
 use crate::record::{Access, Event, Progress, Record, now_ms};
-use crate::split::Pieces;
+use crate::split::{Options, Pieces};
 use crate::text::plural;
 
 pub struct Mapping {
@@ -41,6 +42,7 @@ pub struct Mapping {
     apply: bool,
     /// Whether each file has still to pass the gates, as those of a glob have.
     gate_sources: bool,
+    options: Options,
     /// Names this map's kept answers.
     scope: [u8; 32],
     /// Why no further piece is started.
@@ -78,6 +80,7 @@ impl Call {
             depth: record.depth,
             scope: self.scope_for(map.background),
             model: plan.task.model.clone(),
+            loadout: Arc::new(Loadout::default().with_requests(plan.loadout.requests.clone())),
             record: Mutex::new(record),
             ..Node::default()
         };
@@ -91,6 +94,7 @@ impl Call {
             loadout: plan.loadout,
             apply: map.apply,
             gate_sources: map.glob.is_some(),
+            options: plan.options,
             scope: plan.scope,
             halt: Mutex::new(None),
             _context: plan.context,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Mapping;
+use super::files::Files;
 use super::results::{Results, Row};
 use super::unit::{Task, Unit};
 use crate::fault::Fault;
@@ -78,15 +79,19 @@ impl Mapping {
         results: &mut Results,
     ) -> Result<(), Failure> {
         let mapping = self.clone();
-        let inputs = std::iter::from_fn(move || {
+        let items = std::iter::from_fn(move || {
             let item = pieces.next()?;
             mapping.progress(|progress| {
                 progress.total = pieces.estimated_count().max(progress.ok + progress.failed)
             });
-            Some(item.map_err(Fault::from).map(|item| match item {
+            Some(item)
+        });
+        let has_hooks = self.gate_sources && self.call.has_hooks().await?;
+        let inputs = Files::new(self.clone(), items, has_hooks).map(|item| {
+            Ok(match item? {
                 Item::Piece(piece) => Input::Unit(Unit::Piece(piece)),
                 Item::Skipped { source, reason } => Input::Skipped { source, reason },
-            }))
+            })
         });
         let ended = self.pump(self.task.clone(), inputs, results).await;
         // A map that stopped early has only the estimate of its pieces.
@@ -172,28 +177,13 @@ impl Mapping {
         let runtime = tokio::runtime::Handle::current();
         let scope = &self.node.scope;
         let kept = Kept::open(store);
-        let mut gated: Option<(String, Result<(), Fault>)> = None;
         loop {
             let room = async { (workers.clone().acquire_owned().await.ok(), queue.reserve().await.ok()) };
             let Ok((Some(worker), Some(place))) = runtime.block_on(scope.within(room)) else { return Ok(()) };
             if self.halt.lock().is_some() {
                 return Ok(());
             }
-            let Some(mut input) = inputs.next().transpose()? else { return Ok(()) };
-            if let (true, Input::Unit(Unit::Piece(piece))) = (self.gate_sources, &input) {
-                if gated.as_ref().is_none_or(|(source, _)| *source != piece.source) {
-                    let Ok(verdict) = runtime.block_on(scope.within(self.call.may_read(&piece.source)))
-                    else {
-                        return Ok(());
-                    };
-                    gated = Some((piece.source.clone(), verdict));
-                } else if matches!(gated, Some((_, Err(_)))) {
-                    continue;
-                }
-                if let Some((source, Err(fault))) = &gated {
-                    input = Input::Skipped { source: source.clone(), reason: fault.to_string() };
-                }
-            }
+            let Some(input) = inputs.next().transpose()? else { return Ok(()) };
             place.send(match input {
                 Input::Skipped { source, reason } => {
                     runtime.spawn(async { Output::Skipped { source, reason } })

@@ -1,6 +1,6 @@
 //! Checks a map's arguments, opens its source, and refuses it if it plainly cannot be paid for.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -20,6 +20,7 @@ use crate::supervisor::child::task_bytes;
 use crate::supervisor::context::Context;
 use crate::supervisor::loadout::Loadout;
 use crate::supervisor::query::require_prompt;
+use crate::supervisor::screen::Origin;
 use crate::text::plural;
 
 const CHUNK_TOKENS: u64 = 32_000;
@@ -55,6 +56,7 @@ pub struct Map {
 pub struct Plan {
     pub task: Arc<Task>,
     pub pieces: Pieces,
+    pub options: Options,
     pub max_bytes: usize,
     pub loadout: Arc<Loadout>,
     pub scope: [u8; 32],
@@ -68,8 +70,11 @@ struct Size {
     bytes: u64,
 }
 
+/// The source, the name that stands for it if it is one file, and that file if it is a context.
+type Opened = (Source, Option<String>, Option<Arc<Context>>);
+
 impl Call {
-    pub(super) async fn plan(&self, map: &Map) -> Result<Plan, Fault> {
+    pub(super) async fn plan(self: &Arc<Self>, map: &Map) -> Result<Plan, Fault> {
         require_prompt(&map.prompt)?;
         if map.apply && map.tools != Access::Write {
             return Err(Fault::new("apply has no changes to apply").with_fix(r#"Pass tools: "write" too."#));
@@ -101,16 +106,16 @@ impl Call {
         let scope = format!("{:?}", (&map.prompt, &map.schema, &source, &options, model.name()));
         let scope = blake3::hash(scope.as_bytes()).into();
         let task = Arc::new(Task { prompt: map.prompt.clone(), schema, model, label });
-        let open = move || split::pieces(source.clone(), options.clone());
+        let cut = options.clone();
+        let open = move || split::pieces(source.clone(), cut.clone());
         let pieces = blocking(open.clone()).await?;
         let count = pieces.estimated_count();
         let by_size = Size { count, bytes: pieces.total_bytes() + count * task_bytes_each };
         self.afford(map, &task, by_size, task_bytes_each, open).await?;
-        Ok(Plan { task, pieces, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
+        Ok(Plan { task, pieces, options, max_bytes, loadout: self.loadout(Some(map.tools)), scope, context })
     }
 
-    /// The source, the name that stands for it if it is one file, and that file if it is a context.
-    async fn source(&self, map: &Map) -> Result<(Source, Option<String>, Option<Arc<Context>>), Fault> {
+    async fn source(self: &Arc<Self>, map: &Map) -> Result<Opened, Fault> {
         let file = map.file.as_ref().filter(|file| !self.names_own_context(file));
         let items =
             map.items.as_ref().filter(|items| !items.is_empty() || (file.is_none() && map.glob.is_none()));
@@ -123,7 +128,7 @@ impl Call {
                         Fault::new(format!("{file} is not a regular file")).with_fix("Save it to one first.")
                     );
                 }
-                Ok((Source::File(path), Some(file.clone()), None))
+                self.file_source(path, self.known_path(file), file).await
             }
             (None, Some(glob), None) => {
                 let pattern = self.supervisor.unmap(&self.agent.id, glob).unwrap_or_else(|| glob.clone());
@@ -137,19 +142,34 @@ impl Call {
             }
             (None, None, Some(items)) => Ok((Source::Items(items.clone()), None, None)),
             (None, None, None) => {
-                let piped = self.ticket.as_ref().and_then(|ticket| ticket.stdin.clone());
-                let context = piped.or(self.agent.context.clone());
-                let path = match &context {
-                    Some(context) => context.file(&self.supervisor.scratch)?.to_owned(),
-                    None => self.top_context().ok_or_else(|| {
-                        Fault::new("There is nothing to map over: this agent has no $CONTEXT")
-                            .with_fix("Give file, glob or items.")
-                    })?,
-                };
-                Ok((Source::File(path), Some("$CONTEXT".to_owned()), context))
+                if let Some(context) = self.piped().await?.or(self.agent.context.clone()) {
+                    let path = context.file(&self.supervisor.scratch)?.to_owned();
+                    return Ok((Source::File(path), Some("$CONTEXT".to_owned()), Some(context)));
+                }
+                let path = self.top_context().ok_or_else(|| {
+                    Fault::new("There is nothing to map over: this agent has no $CONTEXT")
+                        .with_fix("Give file, glob or items.")
+                })?;
+                self.file_source(path.clone(), path.to_string_lossy().into_owned(), "$CONTEXT").await
             }
             _ => Err(Fault::new("Give only one of file, glob and items")),
         }
+    }
+
+    /// The file at `path`, which the gates know as `known`, or the copy of it that the user's hooks leave.
+    async fn file_source(
+        self: &Arc<Self>,
+        path: PathBuf,
+        known: String,
+        label: &str,
+    ) -> Result<Opened, Fault> {
+        let copy = if path.is_file() { self.screened_file(&path, Origin::File(known)).await? } else { None };
+        // The file may grow after the hooks have seen it, so even an unchanged copy is what is read.
+        let path = match &copy {
+            Some(copy) => copy.file(&self.supervisor.scratch)?.to_owned(),
+            None => path,
+        };
+        Ok((Source::File(path), Some(label.to_owned()), copy))
     }
 
     /// File sizes settle most cases at once. If they are too much, but `match`, a glob's binary files or

@@ -1,0 +1,195 @@
+/**
+ * Every use of Pi's private parts, which any release of Pi may change: its model runtime, and the runner of
+ * its extensions. The constructor checks that each is there. If `fault` is set, nothing may be delegated.
+ */
+
+import type { Api, AssistantMessageEventStream, Context, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import type * as Pi from "@earendil-works/pi-coding-agent";
+import { ExtensionRunner } from "@earendil-works/pi-coding-agent";
+
+export type Stream = (
+  model: Model<Api>,
+  context: Context,
+  options?: SimpleStreamOptions,
+) => AssistantMessageEventStream;
+
+export type Verdict = Pi.ToolCallEventResult | undefined;
+
+/** One handler of another extension. `runner` runs it alone, and throws what it throws. */
+export interface Hook {
+  extension: string;
+  runner: Pick<ExtensionRunner, "emitToolResult" | "emitContext">;
+}
+
+interface ProviderEntry {
+  models?: { id: string; cost?: unknown }[];
+  modelOverrides?: Record<string, { cost?: unknown }>;
+}
+
+type Public<T> = Pick<T, keyof T>;
+type Runner = Public<ExtensionRunner> & { extensions: Pi.Extension[] };
+type Runtime = Public<Pi.ModelRuntime> & {
+  config: { getProvider(id: string): ProviderEntry | undefined };
+  builtins: Map<string, unknown>;
+  prepareRequest(): unknown;
+};
+
+/** Marks a tool that only stands in for one of Pi's own. The symbol is the same after `/reload`. */
+export const STAND_IN = Symbol.for("pi-recursive.standIn");
+
+/** The functions that are used, by their paths. */
+const RUNTIME_PARTS = ["streamSimple", "prepareRequest", "config.getProvider", "builtins.has"];
+const RUNNER_PARTS = [
+  ...["emitToolCall", "emitToolResult", "emitContext", "emitError", "createToolContext"],
+  ...["getAllRegisteredTools", "getToolDefinition", "extensions.0.handlers.get", "extensions.0.tools.has"],
+];
+
+function lacking(name: string, holder: unknown, parts: string[]): string | undefined {
+  const at = (path: string): unknown => path.split(".").reduce((it, key) => Object(it)[key], holder);
+  const part = parts.find((path) => typeof at(path) !== "function");
+  return part && `it has no ${name}${holder ? `.${part}` : ""}`;
+}
+
+/** A context does not hold its runner, but asks it for `hasUI`. */
+function runnerOf(ctx: Pi.ExtensionContext): unknown {
+  const prototype = ExtensionRunner?.prototype;
+  if (!prototype) return undefined;
+  const { hasUI } = prototype;
+  let runner: unknown;
+  prototype.hasUI = function (this: unknown) {
+    runner = this;
+    return false;
+  };
+  try {
+    void ctx.hasUI;
+  } finally {
+    prototype.hasUI = hasUI;
+  }
+  return runner;
+}
+
+export class Internals {
+  /** The first part that is missing. */
+  readonly fault?: string;
+  private readonly runner: Runner;
+  private readonly runtime: Runtime;
+  private readonly original: Stream;
+
+  constructor(ctx: Pi.ExtensionContext) {
+    this.runner = runnerOf(ctx) as Runner;
+    this.runtime = (ctx.modelRegistry as unknown as { runtime: Runtime }).runtime;
+    this.original = this.runtime?.streamSimple;
+    this.fault =
+      lacking("ExtensionRunner", this.runner, RUNNER_PARTS) ??
+      lacking("modelRegistry.runtime", this.runtime, RUNTIME_PARTS);
+  }
+
+  /** The user's providers and logins. */
+  get shared(): Pi.ModelRuntime {
+    return this.runtime as unknown as Pi.ModelRuntime;
+  }
+
+  /** Sends a request as Pi would without this product. */
+  readonly stream: Stream = (...request) => this.original.apply(this.runtime, request);
+
+  /** Makes `send` send the top agent's requests. Returns what undoes that. */
+  intercept(send: Stream): () => void {
+    const { runtime, original } = this;
+    if (this.fault) return () => {};
+    // Another extension may have wrapped this function meanwhile, so it has to be able to step aside.
+    let current = send;
+    const intercepting: Stream = (...request) => current(...request);
+    runtime.streamSimple = intercepting;
+    return () => {
+      current = this.stream;
+      if (runtime.streamSimple === intercepting) runtime.streamSimple = original;
+    };
+  }
+
+  /** The same providers and logins, with every request sent by `send`. One that takes another way is stopped. */
+  through(send: Stream, onBypass: () => void): Pi.ModelRuntime {
+    const runtime = Object.create(this.runtime);
+    // A virtual model only routes: Pi comes back here with the model that it chose.
+    runtime.streamSimple = ((model, ...rest) =>
+      model.api === "pi-virtual" ? this.original.call(runtime, model, ...rest) : send(model, ...rest)) as Stream;
+    runtime.prepareRequest = () => {
+      onBypass();
+      throw new Error("The request did not pass the meter");
+    };
+    return runtime;
+  }
+
+  /** Where a model's rates come from. A model that the user or an extension defined may have no `cost`. */
+  pricing(model: Model<Api>): { priceStated: boolean; catalogued: boolean } {
+    const { runtime } = this;
+    const entries = [
+      runtime.config.getProvider(model.provider),
+      runtime.getRegisteredProviderConfig(model.provider) as ProviderEntry,
+    ];
+    const defined = entries.flatMap((entry) => entry?.models?.find(({ id }) => id === model.id) ?? []);
+    const overridden = Boolean(entries[0]?.modelOverrides?.[model.id]?.cost);
+    const catalogued = defined.length === 0 && runtime.builtins.has(model.provider);
+    return {
+      priceStated: overridden || (defined.length > 0 ? defined.some(({ cost }) => cost) : !catalogued),
+      catalogued,
+    };
+  }
+
+  /** Puts `around` before and after all `tool_call` handlers, in whatever order their extensions loaded. */
+  aroundGates(around: (event: Pi.ToolCallEvent, gates: () => Promise<Verdict>) => Promise<Verdict>): void {
+    const { runner } = this;
+    if (typeof runner?.emitToolCall !== "function") return;
+    const gates = Object.getPrototypeOf(runner).emitToolCall;
+    runner.emitToolCall = (event) => around(event, () => gates.call(runner, event));
+  }
+
+  /** Asks the gates about a call that runs elsewhere. */
+  askGates(event: Pi.ToolCallEvent): Promise<Verdict> {
+    return this.runner.emitToolCall(event);
+  }
+
+  /** The other extensions' handlers of these events, in the order in which Pi runs them. */
+  hooks(...events: string[]): Hook[] {
+    const others = this.runner.extensions.filter(({ tools }) => !tools.has("rlm_query"));
+    const emitError = ({ error }: Pi.ExtensionError): never => {
+      throw new Error(error);
+    };
+    return events.flatMap((event) =>
+      others.flatMap((extension) =>
+        (extension.handlers.get(event) ?? []).map((handler) => {
+          const extensions = [{ ...extension, handlers: new Map([[event, [handler]]]) }];
+          const runner = Object.assign(Object.create(this.runner), { extensions, emitError });
+          return { extension: extension.path, runner };
+        }),
+      ),
+    );
+  }
+
+  /** A context for running a tool outside any call. */
+  toolContext(id: string): Pi.ExtensionToolContext {
+    return this.runner.createToolContext(id, undefined);
+  }
+
+  /** The object whose `execute` Pi calls for a tool. One that Pi's SDK was given has no extension. */
+  definition(name: string): Pick<Pi.ToolDefinition, "execute"> | undefined {
+    return this.runner.getToolDefinition(name) ?? this.toolContext(name).tools.find((tool) => tool.name === name);
+  }
+
+  /**
+   * Pi gives a tool's name to the first extension that has it, and none can give a name back. So a stand-in would
+   * hide the sandboxed `bash` that a later extension registers. This makes it go when another tool takes its name.
+   */
+  letStandInsYield(): void {
+    const { runner } = this;
+    const list = runner.getAllRegisteredTools;
+    runner.getAllRegisteredTools = () => {
+      for (const { tools } of runner.extensions) {
+        for (const [name, { definition }] of tools) {
+          const isRival = (other: Pi.Extension): boolean => other.tools !== tools && other.tools.has(name);
+          if (STAND_IN in definition && runner.extensions.some(isRival)) tools.delete(name);
+        }
+      }
+      return list.call(runner);
+    };
+  }
+}
