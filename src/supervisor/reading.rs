@@ -23,16 +23,22 @@ pub struct Read {
     symbol: Option<String>,
 }
 
-/// The number of a text file's first line that is not blank, and how that line starts.
+/// The number of a text file's first line that is not blank, and how `read` shows the start of it.
+/// Nothing if `read` would not show it: in an image, or in a line that is too long.
 fn first_words(file: &Path) -> Option<(usize, String)> {
-    let mut head = Vec::new();
-    text::decoded(File::open(file.is_file().then_some(file)?).ok()?)
-        .take(4096)
+    const LONGEST_LINE: usize = 48 * 1024;
+    let (mut head, mut decoded) = (Vec::new(), Vec::new());
+    File::open(file.is_file().then_some(file)?)
+        .ok()?
+        .take(2 * LONGEST_LINE as u64)
         .read_to_end(&mut head)
         .ok()?;
-    let head = head.utf8_chunks().next()?.valid();
-    let (index, line) = head.lines().map(str::trim).enumerate().find(|(_, line)| !line.is_empty())?;
-    (!head.contains('\0')).then(|| (index + 1, line.chars().take(24).collect()))
+    text::decoded(head.as_slice()).read_to_end(&mut decoded).ok()?;
+    let head = String::from_utf8_lossy(&head);
+    let lines = head.trim_start_matches('\u{feff}').lines();
+    let (index, line) = lines.enumerate().find(|(_, line)| !line.trim().is_empty())?;
+    let is_shown = line.len() < LONGEST_LINE && !decoded.contains(&0);
+    is_shown.then(|| (index + 1, line.trim().chars().take(24).collect()))
 }
 
 impl Call {

@@ -176,6 +176,31 @@ test("hooks see a file whole, before it is cut or numbered, and the caller is to
   }
 });
 
+test("hooks and a read that change nothing leave a map as it is, however its file was saved", async (t) => {
+  const table = 'name,note\r\nZoë,"two\r\nlines"\r\nAl,x\r\n';
+  const saved = {
+    "plain.csv": table,
+    "marked.csv": `\ufeff${table}`,
+    "wide.csv": Buffer.from(`\ufeff${table}`, "utf16le"),
+    "line.json": JSON.stringify(Array(30_000).fill("é")),
+    "blank.txt": "\n\n  late words\n",
+    "empty.txt": "",
+  };
+  const routes = Object.fromEntries(Object.keys(saved).map((file) => [file, [(tag) => map(tag, { file, lines: 1 })]]));
+  routes.glob = [(tag) => map(tag, { glob: "*.csv", lines: 1, overlap: 1 })];
+  const outcome = async (extensions, args) => {
+    const { w, cells } = await travel(t, routes, { files: saved, extensions }, args);
+    const tasks = w.model.requests.filter(isChild).map(({ task }) => task);
+    return [
+      tasks.toSorted(),
+      cells.map(({ result }) => result.split("\n")[0].replace(`${w.project}/`, "").slice(0, 30)),
+    ];
+  };
+  const [sent, told] = await outcome([]);
+  assert.equal(sent.filter((task) => task.includes("name,note") && task.includes("Zoë")).length, 9);
+  assert.deepEqual(await outcome([inResults, inContext], example("minimal-mode")), [sent, told]);
+});
+
 test("a text stays unsent if a hook drops it, folds it into something else or fails on it", async (t) => {
   const has = `const has = (it) => JSON.stringify(it).includes("${SECRET}");`;
   for (const hook of [

@@ -108,7 +108,12 @@ impl Call {
         let task = Arc::new(Task { prompt: map.prompt.clone(), schema, model, label });
         let cut = options.clone();
         let open = move || split::pieces(source.clone(), cut.clone());
-        let pieces = blocking(open.clone()).await?;
+        // The caller does not know the name of a copy.
+        let copy = context.as_ref().map(|copy| copy.path.to_string_lossy()).zip(task.label.as_ref());
+        let pieces = blocking(open.clone()).await.map_err(|fault| match &copy {
+            Some((path, label)) => Fault::new(fault.to_string().replace(&**path, label)),
+            None => fault,
+        })?;
         let count = pieces.estimated_count();
         let by_size = Size { count, bytes: pieces.total_bytes() + count * task_bytes_each };
         self.afford(map, &task, by_size, task_bytes_each, open).await?;
