@@ -77,11 +77,11 @@ export declare class Core {
   /** Applies the user's command rules. Gives the reason to block the line, or null. */
   judge(attempt: P.Attempt): Soon<string | null>
   /** A command line with its paths as the gates know them, or null if it names no workspace. */
-  unmapText(agent: string, text: string): string | null
+  unmapText(text: string): string | null
   /** Undoes `unmapText` in a line that hooks may have changed since. */
-  remap(agent: string, typed: string, hooked: string): string
-  /** A path in an agent's workspace as the gates know it, or null for any other path. */
-  unmap(agent: string, path: string): string | null
+  remap(typed: string, hooked: string): string
+  /** A path in a workspace as the gates know it, or null for any other path. */
+  unmap(path: string): string | null
   /** Where an agent's call of a file tool or of the shell acts. Throws if it may not run. */
   place(agent: string, use: P.ToolUse, typed?: string): Soon<P.Placement>
   /** What the model should read in place of a tool's output, or null. */

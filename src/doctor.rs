@@ -54,7 +54,7 @@ pub struct Check {
 impl fmt::Display for Check {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let health = format!("{:?}", self.health).to_lowercase();
-        write!(out, "{health:7}  {:10}  {}", self.name, self.detail)
+        write!(out, "{health:7}  {:11}  {}", self.name, self.detail)
     }
 }
 
@@ -62,7 +62,7 @@ type Finding = Result<String, Fault>;
 type Probe = fn(&Installation) -> Finding;
 
 /// Each check, with what its failure means.
-const CHECKS: [(&str, Health, Probe); 9] = [
+const CHECKS: [(&str, Health, Probe); 10] = [
     ("Pi", Health::Fault, pi),
     ("pi on PATH", Health::Warning, pi_on_path),
     ("Node", Health::Fault, node),
@@ -71,6 +71,7 @@ const CHECKS: [(&str, Health, Probe); 9] = [
     ("settings", Health::Fault, settings),
     ("git", Health::Warning, git),
     ("jj", Health::Warning, jj),
+    ("confinement", Health::Warning, confinement),
     ("store", Health::Fault, store),
 ];
 
@@ -214,6 +215,22 @@ fn models(installation: &Installation) -> Finding {
 
 fn settings(installation: &Installation) -> Finding {
     let path = installation.agent_dir.join("settings.json");
+    read_settings(installation).map(|_| format!("valid in the environment and {}", path.display()))
+}
+
+fn confinement(installation: &Installation) -> Finding {
+    let off = |why: &str| Fault::new(format!("Off, as {why}. A child's script could reach your checkout"));
+    match crate::workspace::confinement_obstacle() {
+        Some(obstacle) => Err(off(obstacle)),
+        None if read_settings(installation).is_ok_and(|settings| !settings.confine) => {
+            Err(off("you have set").with_fix("Remove RLM_CONFINE=0 or the setting `confine`."))
+        }
+        None => Ok("in force: the kernel keeps children's commands out of your checkout".to_owned()),
+    }
+}
+
+fn read_settings(installation: &Installation) -> Result<Settings, Fault> {
+    let path = installation.agent_dir.join("settings.json");
     let text = crate::text::read(&path).ok().filter(|text| !text.trim().is_empty());
     let file: Value = serde_json::from_str(text.as_deref().unwrap_or("{}")).map_err(|error| {
         Fault::new(format!("{} is not JSON: {error}", path.display())).with_fix("Correct it.")
@@ -223,10 +240,8 @@ fn settings(installation: &Installation) -> Finding {
         merged: file["recursive"].clone(),
         global: Value::Null,
     };
-    match Settings::default().resolve(&sources).1.into_iter().next() {
-        Some(invalid) => Err(invalid.into()),
-        None => Ok(format!("valid in the environment and {}", path.display())),
-    }
+    let (settings, invalid) = Settings::default().resolve(&sources);
+    invalid.into_iter().next().map_or(Ok(settings), |invalid| Err(invalid.into()))
 }
 
 /// The version of a program on PATH.

@@ -41,6 +41,17 @@ pub fn expand_tilde(path: &str) -> PathBuf {
     }
 }
 
+/// The absolute form of `path`, with links resolved as far as it exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolved = |existing: &Path| {
+        let mut real = dunce::canonicalize(existing).ok()?;
+        real.extend(path.strip_prefix(existing).ok()?);
+        Some(real)
+    };
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone())
+}
+
 /// Creates `dir` and its missing parents so that only the user can enter them.
 pub fn create_private_dir(dir: &Path) -> io::Result<()> {
     private_dirs().recursive(true).create(dir)

@@ -174,7 +174,7 @@ fn an_isolated_child_cannot_name_the_checkout() {
     }
     let fault = Fault::from(in_app("cat /srv/app/docs/a.md").unwrap_err()).to_string();
     assert!(fault.ends_with("Use the relative path `../docs/a.md` instead."), "{fault}");
-    assert_eq!(in_app("echo 'a; git gc"), Err(Refusal::Unparsed));
+    assert_eq!(in_app("echo 'a; git push"), Err(Refusal::Unparsed));
     assert!(in_app("echo 'a; rm /srv/app/f").is_err());
 }
 
@@ -192,24 +192,16 @@ fn the_checkout_may_be_the_home_directory() {
 
 #[test]
 fn an_isolated_child_cannot_change_what_is_shared() {
-    let refused = "git stash ¦ git stash pop ¦ git stash -m list ¦ git -C . push ¦ git pull ¦ git branch x
-        git branch -D x ¦ git branch -f main ¦ git tag v1 ¦ git tag -a v1 -m x ¦ git checkout main ¦ git checkout -
-        git checkout -b x ¦ git switch main ¦ git switch -c x ¦ git config user.name x ¦ git config --unset a.b
-        git worktree prune ¦ git gc ¦ git update-ref a b ¦ git remote add a b ¦ git reflog expire --all
-        git rebase a b ¦ make && bash -c 'git stash' ¦ jj undo ¦ jj op restore x ¦ jj bookmark set main
-        jj git push ¦ jj workspace forget ¦ jj edit main ¦ jj abandon xyz ¦ jj squash --into default@
-        jj describe -r main -m x ¦ jj rebase -d main ¦ jj new main ¦ jj --color never config set --repo a b";
+    let refused = "git -C . push ¦ git config --global user.name x ¦ git config --system --unset a.b
+        make && bash -c 'git push' ¦ jj git push ¦ jj gerrit upload ¦ jj --color never config set --user a b";
     for line in cases(refused) {
         assert!(matches!(in_app(line), Err(Refusal::Shared { .. })), "{line}");
     }
-    let allowed = "git add -A && git commit -m 'git push' ¦ git diff main ¦ git log --all ¦ git restore f
-        git stash list ¦ git branch -avv ¦ git branch --contains x ¦ git tag -l 'v*' ¦ git checkout -- f
-        git checkout main -- f ¦ git checkout HEAD~1 ¦ git switch --detach main ¦ git config user.name
-        git remote -v ¦ git reset --hard ¦ git rebase -i HEAD~2 ¦ git worktree list ¦ jj new -m main
-        jj commit -m x f ¦ jj describe @- -m x ¦ jj diff -r main ¦ jj log -r 'all()' ¦ jj squash ¦ jj st
-        jj restore --from main f ¦ jj bookmark list ¦ jj op log ¦ jj";
-    let scratch = format!("cd '{}/try' && git init && git switch -c x", std::env::temp_dir().display());
-    for line in cases(allowed).chain([scratch.as_str()]) {
+    let allowed = "git add -A && git commit -m 'git push' ¦ git stash ¦ git stash pop ¦ git pull ¦ git branch -D x
+        git tag v1 ¦ git checkout main ¦ git checkout -b x ¦ git config user.name x ¦ git config --global user.name
+        git gc ¦ git reset --hard ¦ git push --help ¦ jj undo ¦ jj bookmark set main ¦ jj new main ¦ jj git fetch
+        jj config set --repo a b ¦ jj config list --user ¦ jj";
+    for line in cases(allowed) {
         assert_eq!(in_app(line), Ok(()), "{line}");
     }
 }
@@ -224,16 +216,5 @@ proptest! {
         let line = format!("git push\n{rest}");
         prop_assert_ne!(denying("git push").judge(&line), Verdict::Allow);
         prop_assert!(in_app(&line).is_err() && shell::check_read_only(&line, true).is_err());
-    }
-}
-
-#[test]
-fn a_directory_may_share_its_name_with_a_branch() {
-    let (checkout, workspace) = (Path::new("/home/dev/app"), tempfile::tempdir().unwrap());
-    std::fs::create_dir_all(workspace.path().join("src/docs")).unwrap();
-    std::fs::write(workspace.path().join("src/lib.rs"), "").unwrap();
-    assert!(isolated("git checkout docs", checkout, workspace.path()).is_err());
-    for line in cases("git checkout lib.rs ¦ git checkout . ¦ git checkout docs/ ¦ git checkout -- docs") {
-        assert_eq!(isolated(line, checkout, workspace.path()), Ok(()), "{line}");
     }
 }

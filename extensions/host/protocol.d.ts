@@ -400,7 +400,11 @@ env: { [key in string]: string | null },
 /**
  * A directory to put first on the shell's PATH.
  */
-bin: string | null, };
+bin: string | null,
+/**
+ * A program and its first arguments, which take a shell and a command, and run that in the workspace's environment.
+ */
+launcher: Array<string> | null, };
 
 /**
  * A tool's output as the model would read it.

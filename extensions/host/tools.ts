@@ -125,8 +125,8 @@ export class Tools {
     const { core } = this.live;
     this.wrapForeign(hop.name);
     const typed = hop.name === "bash" && typeof params.command === "string" ? params.command : undefined;
-    const path = typeof params.path === "string" && core.unmap(hop.agent, plainPath(params.path));
-    const command = typed && core.unmapText(hop.agent, typed);
+    const path = typeof params.path === "string" && core.unmap(plainPath(params.path));
+    const command = typed && core.unmapText(typed);
     const known = { ...params, ...(path && { path }), ...(command && { command }) };
     const outcome = this.hops.run({ ...hop, typed }, () =>
       hop.origin.ctx.executeTool(hop.name, known, { signal: signal ?? new AbortController().signal }),
@@ -267,7 +267,7 @@ export class Tools {
       const agent = hop?.agent ?? "top";
       const params = { ...(given as Params) };
       const typed = name === "bash" ? (hop?.typed ?? this.typed.get(given as Params)) : undefined;
-      if (typed) params.command = core.remap(agent, typed, params.command ?? "");
+      if (typed) params.command = core.remap(typed, params.command ?? "");
       const command = name === "bash" ? (params.command ?? "") : null;
       const path = name === "bash" ? null : plainPath(params.path || ".");
       const loose = isForeign && (name === "bash" ? !(await this.runsLocally()) : !params.path);

@@ -235,20 +235,20 @@ impl Core {
 
     /// A command line with its paths as the gates know them, or null if it names no workspace.
     #[napi(catch_unwind)]
-    pub fn unmap_text(&self, agent: String, text: String) -> Option<String> {
-        self.supervisor.unmap_text(&agent.into(), &text)
+    pub fn unmap_text(&self, text: String) -> Option<String> {
+        self.supervisor.unmap_text(&text)
     }
 
     /// Undoes `unmapText` in a line that hooks may have changed since.
     #[napi(catch_unwind)]
-    pub fn remap(&self, agent: String, typed: String, hooked: String) -> String {
-        self.supervisor.remap(&agent.into(), &typed, &hooked)
+    pub fn remap(&self, typed: String, hooked: String) -> String {
+        self.supervisor.remap(&typed, &hooked)
     }
 
-    /// A path in an agent's workspace as the gates know it, or null for any other path.
+    /// A path in a workspace as the gates know it, or null for any other path.
     #[napi(catch_unwind)]
-    pub fn unmap(&self, agent: String, path: String) -> Option<String> {
-        self.supervisor.unmap(&agent.into(), &path)
+    pub fn unmap(&self, path: String) -> Option<String> {
+        self.supervisor.unmap(&path)
     }
 
     /// Where an agent's call of a file tool or of the shell acts. Throws if it may not run.

@@ -43,6 +43,11 @@ enum Action {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+    /// Take back the files that an interrupted apply has written
+    Undo {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
     /// Delete unapplied changes for good
     Discard {
         #[arg(required = true, value_name = "ID")]
@@ -57,7 +62,10 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
     let pool = Pool::new(Home::new(&agent_dir()), repo, PoolOptions::default());
     match pool.recover() {
         Ok(recovered) => {
-            recovered.iter().for_each(|it| note(format!("Recovered {} from a Pi that died.", it.id)))
+            for change in recovered {
+                note(format!("Recovered {} from a Pi that died.", change.id));
+                change.notes.iter().for_each(note);
+            }
         }
         Err(error) => note(Fault::from(error)),
     }
@@ -84,6 +92,9 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
         }
         Action::Apply { ids } => {
             return each(&ids, args.json, "Applied", |id| Ok(pool.apply(&id.into(), None)?));
+        }
+        Action::Undo { ids } => {
+            return each(&ids, args.json, "Took back", |id| Ok(pool.undo(&id.into())?));
         }
         Action::Discard { ids } => {
             return each(&ids, args.json, "Discarded", |id| Ok(pool.discard(&id.into())?));

@@ -32,6 +32,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::fault::Fault;
+use crate::workspace::{ENTER, Environment};
 
 /// The commands that also answer to `rlm_<name>`.
 const OWN_NAMES: [&str; 5] = ["query", "map", "cost", "sessions", "cleanup"];
@@ -124,6 +125,13 @@ fn dispatch() -> Result<ExitCode, Fault> {
     let arguments = arguments();
     if own_name().as_deref() == Some("jj") {
         return Ok(ExitCode::from(os::exit_code(crate::workspace::run_jj(arguments)?) as u8));
+    }
+    if let [option, file, shell, line] = &arguments[..]
+        && option == ENTER
+    {
+        let (environment, mut shell) = (Environment::read(file.as_ref())?, std::process::Command::new(shell));
+        environment.enter(shell.arg("-c").arg(environment.redirect_line(&line.to_string_lossy())))?;
+        return Ok(os::hand_over(&mut shell)?);
     }
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match words[..] {

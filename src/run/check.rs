@@ -46,6 +46,7 @@ pub fn check(command: &str, place: &Place, limit: &Limit, home: &Home) -> io::Re
     let mut shell = os::shell(command);
     shell.stdin(Stdio::null()).stdout(whole.try_clone()?).stderr(whole.try_clone()?);
     os::set_apart(&mut shell);
+    place.environment.as_ref().map(|it| it.enter(&mut shell)).transpose().map_err(io::Error::other)?;
     let (status, stop) = place.watch(place.start(&mut shell)?, None, || limit.reached())?;
     let (exit_code, length) = (status.code().filter(|_| stop.is_none()), whole.metadata()?.len());
     whole.rewind()?;

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use super::{Reason, Stop, os};
+use crate::workspace::{Environment, REDIRECTS};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
 /// How long a program has to end by itself. Pi keeps its children's edits in that time.
@@ -115,22 +116,19 @@ impl Mark {
 #[derive(Debug, Clone)]
 pub struct Place {
     pub cwd: PathBuf,
-    /// `None` removes a variable.
-    pub env: Vec<(String, Option<String>)>,
+    /// That of the workspace in which `cwd` lies. Checks run in it; a Pi enters it for each of its commands.
+    pub environment: Option<Environment>,
     pub mark: Mark,
 }
 
 impl Place {
     pub fn at(cwd: PathBuf) -> Self {
-        Self { cwd, env: Vec::new(), mark: Mark::new(&crate::ids::random_hex(8)) }
+        Self { cwd, environment: None, mark: Mark::new(&crate::ids::random_hex(8)) }
     }
 
     pub(super) fn start(&self, command: &mut Command) -> io::Result<Child> {
-        for (name, value) in &self.env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
+        for name in REDIRECTS.iter().filter(|_| self.environment.is_some()) {
+            command.env_remove(name);
         }
         command.current_dir(&self.cwd).env(self.mark.variable(), Mark::VALUE).spawn()
     }

@@ -1,9 +1,7 @@
 //! What a git command does to its repository.
 //!
-//! [`Git`] is one call, taken apart. A worktree has its own files, index and `HEAD`; branches, tags,
-//! the stash, remotes and configuration belong to every worktree at once.
-
-use std::path::Path;
+//! [`Git`] is one call, taken apart. A workspace has a repository of its own, so only a call that
+//! reaches beyond that one concerns anybody else.
 
 use super::Word;
 use super::arguments::{Arguments, among};
@@ -64,58 +62,18 @@ impl<'a> Git<'a> {
         }
     }
 
-    /// What to do instead, if the call changes what worktrees share. It runs in `directory`.
-    pub fn shared_change(&self, directory: &Path) -> Option<&'static str> {
-        const STAY: &str = "Stay on your detached HEAD: your edits and commits go back to the parent as one \
-            change. To take a file from another revision, run `git restore --source REV -- FILE`.";
-        let args = Arguments::scan(self.rest, "--onto -s --strategy -X -x --exec");
-        let asks_for_help = matches!(self.rest, [only] if among("-h --help", &only.text));
-        if self.only_reads() || asks_for_help {
-            return None;
-        }
-        let creates = args.has("-b -B -c -C --create --force-create --orphan -t --track");
-        let detaches = args.has("-d --detach");
+    /// What to do instead, if the call changes something outside the workspace's own repository.
+    pub fn shared_change(&self) -> Option<&'static str> {
+        let args = Arguments::scan(self.rest, "");
         match self.subcommand {
-            "stash" => Some(
-                "To set edits aside, run `git diff > FILE` and `git apply -R FILE`, or commit them. To see a \
-                 file without them, run `git show HEAD:FILE`.",
-            ),
-            "remote" if args.operand(0) == "show" => None,
-            "submodule" if args.operand(0) == "foreach" => None,
-            "push" | "pull" | "fetch" | "remote" | "send-pack" => {
-                Some("Leave remotes to the parent: your edits and commits go back to it as one change.")
+            _ if self.only_reads() || matches!(self.rest, [only] if among("-h --help", &only.text)) => None,
+            "push" | "send-pack" => {
+                Some("Leave pushing to the parent: your edits and commits go back to it as one change.")
             }
-            "checkout" => {
-                let target = args.operand(0);
-                let files = self.rest.iter().rev().skip(1).any(|word| word.text == "--")
-                    || args.has("-p --patch --ours --theirs")
-                    || args.operands.len() != 1
-                    || target.contains('*')
-                    || directory.join(target).is_file()
-                    // git prefers a branch to a directory of the same name, and no branch is named so.
-                    || target.starts_with('.')
-                    || target.ends_with('/');
-                (creates || !(files || detaches || is_commit(target))).then_some(STAY)
-            }
-            "switch" => (creates || !detaches).then_some(STAY),
-            "rebase" => {
-                let checks_out = args.operands.get(1).is_some_and(|branch| !is_commit(branch));
-                (checks_out || args.has("--update-refs")).then_some(STAY)
-            }
-            "branch" | "tag" | "update-ref" | "symbolic-ref" | "replace" | "notes" | "filter-branch"
-            | "filter-repo" | "fast-import" => Some(STAY),
-            "config" => Some("Set it for one command: `git -c NAME=VALUE COMMAND`."),
-            "worktree" | "gc" | "prune" | "repack" | "pack-refs" | "maintenance" | "reflog" | "submodule"
-            | "sparse-checkout" => {
-                Some("Work with the files that you have, and say in your answer if this is needed.")
+            "config" if args.has("--global --system") => {
+                Some("Set it for this repository, without that option.")
             }
             _ => None,
         }
     }
-}
-
-/// Whether a revision cannot be the name of a branch, so that checking it out detaches.
-fn is_commit(revision: &str) -> bool {
-    let is_hash = revision.len() >= 7 && revision.chars().all(|char| char.is_ascii_hexdigit());
-    is_hash || revision == "HEAD" || revision.contains(['~', '^'])
 }

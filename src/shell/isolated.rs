@@ -25,7 +25,7 @@ pub struct Confinement<'a> {
     pub cwd: &'a Path,
 }
 
-/// Refuses a line that names the user's checkout or changes what the repository shares.
+/// Refuses a line that names the user's checkout or changes a remote or the user's own settings.
 pub fn check_isolated(text: &str, confinement: &Confinement) -> Result<(), Refusal> {
     let line = parse(text);
     let start = Some(real(confinement.cwd));
@@ -43,7 +43,7 @@ pub fn check_isolated(text: &str, confinement: &Confinement) -> Result<(), Refus
         let back = |steps| moves.iter().rev().nth(steps).and_then(|(_, directory)| directory.clone());
         shell.cwd = back(0);
         shell.check_paths(command)?;
-        shell.check_repository(command)?;
+        check_repository(command)?;
         let directory = match (command.program.as_str(), Arguments::scan(command.args(), "").operand(0)) {
             ("popd", _) | ("cd", "-") => back(1),
             ("cd", "") => shell.check_text("~").map(|()| shell.resolve("~"))?,
@@ -55,7 +55,9 @@ pub fn check_isolated(text: &str, confinement: &Confinement) -> Result<(), Refus
     // The grammar rejects some valid lines, so such a line is refused only if it could do harm.
     if line.has_errors {
         shell.check_text(&format!(" {text}"))?;
-        if text.split(|char| !is_name_char(char)).any(|word| matches!(word, "git" | "jj")) {
+        let has_word =
+            |names: &[&str]| text.split(|char| !is_name_char(char)).any(|word| names.contains(&word));
+        if has_word(&["git", "jj"]) && has_word(&["push", "config"]) {
             return Err(Refusal::Unparsed);
         }
     }
@@ -151,30 +153,15 @@ impl Shell {
         let is_plain = path.starts_with(&self.workspace) || text.len() > MAX_PATH_CHARS;
         Some(if is_plain { path } else { real(&path) })
     }
+}
 
-    fn check_repository(&self, command: &Command) -> Result<(), Refusal> {
-        let instead = match command.program.as_str() {
-            "git" => {
-                let git = Git::new(command.args());
-                let directory = self.resolve(git.global.values("-C").last().unwrap_or("."));
-                let stays_local =
-                    !matches!(git.subcommand, "push" | "config") && !git.global.has("--git-dir");
-                if stays_local && directory.as_deref().is_some_and(|it| self.is_scratch(it)) {
-                    return Ok(());
-                }
-                git.shared_change(directory.as_ref().unwrap_or(&self.workspace))
-            }
-            "jj" => Jj::new(command.args()).shared_change(),
-            _ => None,
-        };
-        instead.map_or(Ok(()), |instead| Err(Refusal::Shared { command: command.text(), instead }))
-    }
-
-    /// Whether a repository there is one that the child made to try something out.
-    fn is_scratch(&self, directory: &Path) -> bool {
-        let pool = self.data_directory().or(self.workspace.parent()).unwrap_or(&self.workspace);
-        directory.starts_with(real(&std::env::temp_dir())) && !directory.starts_with(pool)
-    }
+fn check_repository(command: &Command) -> Result<(), Refusal> {
+    let instead = match command.program.as_str() {
+        "git" => Git::new(command.args()).shared_change(),
+        "jj" => Jj::new(command.args()).shared_change(),
+        _ => None,
+    };
+    instead.map_or(Ok(()), |instead| Err(Refusal::Shared { command: command.text(), instead }))
 }
 
 /// The path without `.` and `..`.
@@ -191,9 +178,7 @@ fn normal(path: &Path) -> PathBuf {
 
 /// The path with links resolved, as far as it exists.
 fn real(path: &Path) -> PathBuf {
-    let resolved =
-        |existing| Some(dunce::canonicalize(existing).ok()?.join(path.strip_prefix(existing).ok()?));
-    normal(&path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned()))
+    normal(&crate::home::real_path(path))
 }
 
 fn relative(path: &Path, from: &Path) -> String {

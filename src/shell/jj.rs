@@ -1,8 +1,7 @@
 //! What a jj command does to its repository.
 //!
-//! [`Jj`] is one call, taken apart. Workspaces share everything but their working-copy change. A
-//! child's changes descend from a private copy of the parent's files, so `@` and its ancestors are
-//! the child's own, and any other name may be someone else's.
+//! [`Jj`] is one call, taken apart. A workspace has a repository of its own, so only a call that
+//! reaches beyond that one concerns anybody else.
 
 use super::Word;
 use super::arguments::{Arguments, among};
@@ -37,40 +36,17 @@ impl<'a> Jj<'a> {
         }
     }
 
-    /// What to do instead, if the call changes what workspaces share.
+    /// What to do instead, if the call changes something outside the workspace's own repository.
     pub fn shared_change(&self) -> Option<&'static str> {
-        let args = &self.args;
-        if self.only_reads() || args.has("-h --help") {
-            return None;
+        match (self.args.operand(0), self.args.operand(1)) {
+            _ if self.only_reads() || self.args.has("-h --help") => None,
+            ("git", "push") | ("gerrit", _) => {
+                Some("Leave pushing to the parent: your edits and changes go back to it as one change.")
+            }
+            ("config", action) if action != "path" && self.args.has("--user") => {
+                Some("Set it for one command: `jj --config NAME=VALUE COMMAND`.")
+            }
+            _ => None,
         }
-        let revisions = match args.operand(0) {
-            "undo" | "redo" | "op" | "operation" => {
-                return Some(
-                    "The operation log holds everyone's work. To take back your own edits, run `jj restore FILE`.",
-                );
-            }
-            "workspace" if args.operand(1) == "update-stale" => return None,
-            "bookmark" | "b" | "tag" | "git" | "gerrit" | "workspace" | "util" | "bisect" | "arrange" => {
-                return Some("Leave this to the parent: your edits and changes go back to it as one change.");
-            }
-            "config" => return Some("Set it for one command: `jj --config NAME=VALUE COMMAND`."),
-            "new" | "edit" | "describe" | "desc" | "abandon" | "duplicate" | "metaedit" | "parallelize" => {
-                &args.operands[1..]
-            }
-            _ => &[],
-        };
-        // These only read their source.
-        let read = if among("restore diffedit", args.operand(0)) { "-f --from" } else { "" };
-        let named =
-            args.options.iter().filter(|(name, _)| among(REVISION_VALUED, name) && !among(read, name));
-        let own = named.filter_map(|(_, value)| *value).chain(revisions.iter().copied()).all(is_own);
-        (!own || args.has("--ignore-immutable --at-op --at-operation")).then_some(
-            "Edit and rewrite only your own changes, and name them `@`, `@-` and so on. To take a file from \
-             another change, run `jj restore --from REV FILE`.",
-        )
     }
-}
-
-fn is_own(revision: &str) -> bool {
-    revision.trim_start_matches('=').trim_end_matches('-') == "@"
 }

@@ -10,7 +10,7 @@ pub enum Refusal {
     Unparsed,
     #[error("Refused: `{path}` is in the user's checkout, and you work in a copy of it")]
     Checkout { path: String, instead: String },
-    #[error("Refused: `{command}` changes state that your workspace shares with the user's repository")]
+    #[error("Refused: `{command}` would change a remote or the user's own settings")]
     Shared { command: String, instead: &'static str },
     #[error("Refused: this shell is read-only, and {reason}")]
     ReadOnly { reason: String, helpers: bool },

@@ -83,10 +83,10 @@ impl Supervisor {
         }
     }
 
-    /// The line that runs when the gates were shown `typed` with the checkout's paths for those of the
-    /// agent's workspace, and left it as `hooked`.
-    pub fn remap(&self, agent: &ChildId, typed: &str, hooked: &str) -> String {
-        let Some(shown) = self.unmap_text(agent, typed) else { return hooked.to_owned() };
+    /// The line that runs when the gates were shown `typed` with the checkout's paths for those of a
+    /// workspace, and left it as `hooked`.
+    pub fn remap(&self, typed: &str, hooked: &str) -> String {
+        let Some(shown) = self.unmap_text(typed) else { return hooked.to_owned() };
         if hooked.contains(&shown) {
             return hooked.replacen(&shown, typed, 1);
         }
@@ -95,7 +95,7 @@ impl Supervisor {
             command.words.into_iter().chain(command.redirects.into_iter().map(|redirect| redirect.target))
         });
         let known: BTreeMap<_, _> =
-            words.filter_map(|word| Some((self.unmap_text(agent, &word.text)?, word.text))).collect();
+            words.filter_map(|word| Some((self.unmap_text(&word.text)?, word.text))).collect();
         let any = known.keys().rev().map(|word| regex::escape(word)).collect::<Vec<_>>().join("|");
         let Some(any) = Regex::new(&any).ok().filter(|_| !known.is_empty()) else { return hooked.to_owned() };
         any.replace_all(hooked, |found: &Captures<'_>| known[&found[0]].clone()).into_owned()

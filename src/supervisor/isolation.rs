@@ -1,15 +1,17 @@
 //! Whose files an agent sees, and when it pays for a workspace.
 //!
-//! An isolated child has a [`Place`]: a snapshot of its parent's files and a workspace, both taken
-//! only when a tool first needs them. Any other child sees what its parent sees.
+//! An isolated child has a [`Place`]: a snapshot of its parent's files, taken when a tool first reads,
+//! and a workspace, taken when one first writes or runs a command. Any other child sees what its parent sees.
 
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::outcome::describe_change;
 use super::{Node, Supervisor, blocking};
@@ -17,14 +19,35 @@ use crate::fault::Fault;
 use crate::host::Command;
 use crate::ids::ChangeId;
 use crate::record::ChangeRef;
-use crate::workspace::{Owner, Pool, Snapshot, Workspace};
+use crate::workspace::{Owner, Pool, PoolOptions, Snapshot, Workspace};
+
+/// The files that an agent sees.
+pub enum View {
+    Checkout,
+    Snapshot(Snapshot),
+    Workspace(Arc<Workspace>),
+}
+
+impl View {
+    /// `None` if that takes a checked-out tree.
+    pub fn map_for_read(&self, path: &Path) -> Result<Option<PathBuf>, crate::workspace::Error> {
+        match self {
+            Self::Checkout => Ok(Some(path.to_owned())),
+            Self::Snapshot(snapshot) => snapshot.map_for_read(path),
+            Self::Workspace(workspace) => workspace.map_for_read(path).map(Some),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Place {
     isolated: bool,
     /// The unapplied change that a resumed child goes on from.
     continues: Option<ChangeId>,
-    snapshot: OnceCell<Snapshot>,
+    /// A snapshot that was taken after this holds all that the parent did before it started the child.
+    started: Option<Instant>,
+    snapshot: tokio::sync::Mutex<Option<Snapshot>>,
+    has_snapshot: AtomicBool,
     workspace: OnceLock<Arc<Workspace>>,
     /// Held while the workspace is made or captured.
     busy: tokio::sync::Mutex<()>,
@@ -45,7 +68,7 @@ impl Drop for Waiting<'_> {
 
 impl Place {
     pub fn new(isolated: bool, continues: Option<ChangeId>) -> Self {
-        Self { isolated, continues, ..Self::default() }
+        Self { isolated, continues, started: Some(Instant::now()), ..Self::default() }
     }
 
     pub fn wait(&self) -> Waiting<'_> {
@@ -65,7 +88,7 @@ impl Place {
 
     /// Whether its files have parted from its parent's.
     fn has_own_files(&self) -> bool {
-        self.isolated && (self.snapshot.initialized() || self.continues.is_some())
+        self.isolated && (self.has_snapshot.load(Ordering::SeqCst) || self.continues.is_some())
     }
 }
 
@@ -82,22 +105,51 @@ impl Supervisor {
         blocking(move || work(&pool)).await
     }
 
-    /// The workspace in which this agent's tools act, or `None` for the user's checkout.
+    /// The workspace in which this agent writes and runs commands, or `None` for the user's checkout.
     pub(super) async fn files_of(&self, agent: &Node) -> Result<Option<Arc<Workspace>>, Fault> {
         agent.place.used.store(true, Ordering::SeqCst);
         if agent.place.isolated {
             self.take_slot(agent).await?;
             return self.workspace_of(agent).await.map(Some);
         }
-        self.files_seen_by(agent).await
+        self.workspace_seen_by(agent).await
     }
 
-    /// As `files_of`, for a look that needs no workspace of the agent's own.
-    pub(super) async fn files_seen_by(&self, agent: &Node) -> Result<Option<Arc<Workspace>>, Fault> {
+    /// What a tool of this agent reads. For an isolated child, that is fixed from now on.
+    pub(super) async fn view_of(&self, agent: &Node) -> Result<View, Fault> {
+        agent.place.used.store(true, Ordering::SeqCst);
+        if agent.place.isolated && agent.place.workspace().is_none() {
+            self.snapshot_of(agent).await.inspect_err(|fault| agent.fail(fault.clone()))?;
+        }
+        self.view_so_far(agent).await
+    }
+
+    /// As `view_of`, but a child that has used no tool yet sees its parent's files as they are.
+    pub(super) async fn view_so_far(&self, agent: &Node) -> Result<View, Fault> {
+        Ok(match agent.lineage().find(|node| node.place.has_own_files()) {
+            Some(owner) if owner.place.workspace().is_none() => {
+                View::Snapshot(self.snapshot_of(owner).await?)
+            }
+            _ => self.workspace_seen_by(agent).await?.map_or(View::Checkout, View::Workspace),
+        })
+    }
+
+    pub(super) async fn workspace_seen_by(&self, agent: &Node) -> Result<Option<Arc<Workspace>>, Fault> {
         match agent.lineage().find(|node| node.place.has_own_files()) {
             Some(owner) => self.workspace_of(owner).await.map(Some),
-            None => Ok(None),
+            None => self.workers_workspace().await,
         }
+    }
+
+    /// The workspace that this whole Pi runs in, if it is a worker of `ypi task run`.
+    async fn workers_workspace(&self) -> Result<Option<Arc<Workspace>>, Fault> {
+        if self.launch.checkout.is_some() && self.top.place.workspace().is_none() {
+            let (home, cwd) = (self.home.clone(), self.session.cwd.clone());
+            let options = PoolOptions::of(&self.settings(), self.session.binary.clone());
+            let workspace = blocking(move || Workspace::containing(home, &cwd, options)).await?;
+            self.top.place.workspace.get_or_init(|| Arc::new(workspace));
+        }
+        Ok(self.top.place.workspace().cloned())
     }
 
     async fn take_slot(&self, node: &Node) -> Result<(), Fault> {
@@ -128,14 +180,15 @@ impl Supervisor {
         let owner = Owner { run: self.run.clone(), child: node.id.clone(), description };
         let made = async {
             let snapshot = self.snapshot_of(node).await?;
-            self.with_pool(move |pool| pool.checkout(&snapshot, owner)).await
+            self.with_pool(move |pool| pool.open(&snapshot, owner)).await
         };
         let workspace = made.await.inspect_err(|fault| node.fail(fault.clone()))?;
         Ok(node.place.workspace.get_or_init(|| Arc::new(workspace)).clone())
     }
 
     fn snapshot_of<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, Result<Snapshot, Fault>> {
-        let take = move || async move {
+        let not_before = node.place.started.unwrap_or_else(Instant::now);
+        let take = async move {
             if let Some(id) = node.place.continues.clone() {
                 let unapplied = move |pool: &Pool| match pool.change(id.as_str()) {
                     Ok(change) if !change.applied => pool.snapshot_of(&id).map(Some),
@@ -149,13 +202,22 @@ impl Supervisor {
                 // A resumed parent's snapshot would make this child's change replace the parent's.
                 Some(parent) if parent.place.workspace().is_some() || parent.place.continues.is_some() => {
                     let workspace = self.workspace_of(parent).await?;
-                    self.with_pool(move |pool| pool.snapshot(Some(&workspace))).await
+                    self.with_pool(move |pool| pool.snapshot_since(Some(&workspace), not_before)).await
                 }
                 Some(parent) => self.snapshot_of(parent).await,
-                None => self.with_pool(|pool| pool.snapshot(None)).await,
+                None => self.with_pool(move |pool| pool.snapshot_since(None, not_before)).await,
             }
         };
-        async move { node.place.snapshot.get_or_try_init(take).await.cloned() }.boxed()
+        let take_once = async move {
+            let mut kept = node.place.snapshot.lock().await;
+            let snapshot = match kept.clone() {
+                Some(snapshot) => snapshot,
+                None => kept.insert(take.await?).clone(),
+            };
+            node.place.has_snapshot.store(true, Ordering::SeqCst);
+            Ok(snapshot)
+        };
+        take_once.boxed()
     }
 
     /// Fixes the files of a background child now, because its parent goes on editing.
@@ -171,9 +233,19 @@ impl Supervisor {
     pub(super) async fn capture(&self, node: &Node) -> Result<Vec<String>, Fault> {
         let _busy = node.place.busy.lock().await;
         let _slot = node.place.slot.lock().take();
-        let Some(workspace) = node.place.workspace().cloned() else { return Ok(Vec::new()) };
-        let (change, mut notes) =
-            blocking(move || workspace.finish().map(|change| (change, workspace.notes()))).await?;
+        let snapshot = node.place.snapshot.lock().await.take();
+        let Some(workspace) = node.place.workspace().cloned() else {
+            // The last child to let go of a snapshot removes its files.
+            return match snapshot {
+                Some(snapshot) => blocking(move || Ok::<_, Fault>(drop(snapshot))).await.map(|()| Vec::new()),
+                None => Ok(Vec::new()),
+            };
+        };
+        let finish = move || {
+            drop(snapshot);
+            workspace.finish().map(|change| (change, workspace.notes()))
+        };
+        let (change, mut notes) = blocking(finish).await?;
         node.record.lock().change = change.as_ref().map(ChangeRef::from);
         let left = self
             .records(&node.id)
@@ -193,8 +265,11 @@ impl Supervisor {
         let text = match self.with_pool(Pool::recover).await {
             Ok(changes) if changes.is_empty() => return,
             Ok(changes) => {
-                let lines: String =
-                    changes.iter().map(|change| format!("  {}\n", describe_change(&change.into()))).collect();
+                let line = |change: &crate::workspace::Change| {
+                    let notes = change.notes.iter().map(|note| format!("    {note}\n")).collect::<String>();
+                    format!("  {}\n{notes}", describe_change(&change.into()))
+                };
+                let lines: String = changes.iter().map(line).collect();
                 let hint = "Review them with /rlm or `ypi jobs list`.";
                 format!("Recovered the edits of children that were interrupted:\n{lines}{hint}")
             }

@@ -44,7 +44,7 @@ fn first_words(file: &Path) -> Option<(usize, String)> {
 impl Call {
     /// A path as the gates know it.
     pub fn known_path(&self, path: &str) -> String {
-        self.supervisor.unmap(&self.agent.id, path).unwrap_or_else(|| path.to_owned())
+        self.supervisor.unmap(path).unwrap_or_else(|| path.to_owned())
     }
 
     /// Asks the user's gates whether the caller may `read` this path, since a recursion tool is

@@ -103,8 +103,7 @@ impl Supervisor {
         let run =
             launch.run.clone().unwrap_or_else(|| blake3::hash(session.id.as_bytes()).to_hex()[..12].into());
         let pot = launch.pot.clone().map(|name| Pot::new(home.clone(), name, run.clone()));
-        let options =
-            PoolOptions { max_idle: settings.max_workspaces, setup: settings.workspace_setup.clone() };
+        let options = PoolOptions::of(&settings, session.binary.clone());
         let repo =
             Repo::discover(&session.cwd).filter(|repo| settings.workspaces && repo.covers(&session.cwd));
         let scratch = Scratch::new(&home);

@@ -9,7 +9,7 @@ use super::receipt::hash;
 use super::{Crew, Error, Outcome, Receipt, Result, programs};
 use crate::fault::Fault;
 use crate::run::{Agent, Conversation, Place, Progress, Reason, Stop};
-use crate::workspace::{self, Pool, Workspace};
+use crate::workspace::{self, Environment, Pool, Workspace};
 
 /// Why an attempt ends without landing.
 enum Setback {
@@ -46,11 +46,13 @@ impl Attempt<'_> {
             },
             Err(Setback::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
             Err(Setback::Refused(error)) => {
-                use workspace::Error::{Conflict, InTheWay, Moved};
+                use workspace::Error::{Busy, Conflict, InTheWay, Moved, SetupStopped, Unreadable};
                 let (outcome, halts) = match error {
                     Error::Check(_) | Error::Outside { .. } | Error::NoEdits => (Outcome::Failed, false),
-                    Error::Workspace(Conflict { .. }) => (Outcome::Failed, false),
-                    Error::Workspace(InTheWay { .. } | Moved(_)) => (Outcome::Returned, false),
+                    Error::Workspace(Conflict { .. } | Unreadable { .. } | SetupStopped) => {
+                        (Outcome::Failed, false)
+                    }
+                    Error::Workspace(InTheWay { .. } | Busy { .. } | Moved(_)) => (Outcome::Returned, false),
                     _ => (Outcome::Returned, true),
                 };
                 let why = if outcome == Outcome::Failed {
@@ -69,9 +71,12 @@ impl Attempt<'_> {
         let doing = |what: &str| watch(Progress::Doing(what.into()));
         doing("preparing a workspace");
         let (workspace, earlier) = crew.desk.furnish(pool, &mut self.claim)?;
-        workspace.prepare_shell()?;
-        let place =
-            Place { cwd: workspace.root().into(), env: workspace.env(), mark: self.claim.work.programs() };
+        let limit = crew.runner.limit();
+        let prepared = workspace.prepare_shell(&|| limit.reached().is_some());
+        limit.reached().map_or(Ok(()), |stop| Err(Setback::Stopped(stop)))?;
+        prepared?;
+        let environment = Some(Environment::read(&workspace.environment_file())?);
+        let place = Place { cwd: workspace.root().into(), environment, mark: self.claim.work.programs() };
         self.find_programs(&place)?;
         let mut agent = Agent::new(&crew.runner, place, Conversation::New, watch);
         let brief = self.brief(earlier.as_deref())?;
@@ -143,7 +148,7 @@ impl Attempt<'_> {
         let task = &self.claim.task;
         let mut notes = vec![format!(
             "That is task {}. Nobody is here to answer questions. This directory is your own copy of the \
-             repository: leave your edits in it, and they are merged into {} for you. Do not push or move branches.",
+             repository: leave your edits in it, and they are merged into {} for you. Do not push.",
             task.id, self.claim.work.receipt.target
         )];
         if !task.paths.is_empty() {
@@ -176,6 +181,9 @@ impl Attempt<'_> {
                 marked(&Vec::from_iter(conflicts)).unwrap_or_default()
             }
             Error::Outside { .. } => format!("{obstacle}. Undo those edits."),
+            Error::Workspace(workspace::Error::Unreadable { .. }) => {
+                format!("{obstacle}. Mend or remove them.")
+            }
             Error::NoEdits => "You changed no file. Do the task, or say why it cannot be done.".to_owned(),
             other => return Err(other),
         };

@@ -50,7 +50,7 @@ impl Work {
 
 impl Desk {
     pub fn new(ledger: TaskLedger, repo: Repo) -> Self {
-        Self { ledger, repo, options: PoolOptions::default() }
+        Self { ledger, repo: repo.users_checkout(), options: PoolOptions::default() }
     }
 
     /// Takes on the checkout's settings. Pi is asked only if there is a project configuration to trust.
@@ -60,8 +60,7 @@ impl Desk {
             Some(runner) => runner.probe(root).map_err(|stop| Fault::new(stop.message))?,
             None => Project::unconfigured(&self.ledger.home),
         };
-        let settings = project.settings();
-        self.options = PoolOptions { max_idle: settings.max_workspaces, setup: settings.workspace_setup };
+        self.options = PoolOptions::of(&project.settings(), self.options.program.clone());
         Ok(project)
     }
 
@@ -92,7 +91,8 @@ impl Desk {
             Some(workspace) => workspace,
             None => self.furnish(&pool, &mut claim)?.0,
         };
-        workspace.prepare_shell()?;
+        workspace.prepare_shell(&|| false)?;
+        workspace.create_own_jj()?;
         Ok((workspace.root().into(), claim.work.receipt))
     }
 

@@ -18,8 +18,8 @@ fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
 }
 
 fn marker(repo: &Repo) -> PathBuf {
+    let repo = repo.users_checkout();
     let (git, jj) = (repo.root().join(".git"), repo.root().join(".jj/repo"));
-    // jj comes first, since the `.git` in a child's jj workspace is a private imitation.
     let jj = follow(&jj, "").unwrap_or(jj);
     let own = follow(&jj.join("store/git_target"), "").or_else(|| follow(&git, "gitdir:")).unwrap_or(git);
     let shared = follow(&own.join("commondir"), "").unwrap_or(own);

@@ -3,7 +3,8 @@
 
 use super::claim::Claim;
 use super::{Desk, Error, Result, Task};
-use crate::run::{Limit, Place, check};
+use crate::home::Home;
+use crate::run::{Checked, Limit, Mark, Place, check};
 use crate::workspace::{self, Edits, Pool, Workspace};
 
 /// How often work is merged and checked again because something else moved the target meanwhile.
@@ -36,6 +37,28 @@ impl Checks {
         let files = task.outside(&edits.files)?;
         if files.is_empty() { Ok(()) } else { Err(Error::Outside { files, paths: task.paths.clone() }) }
     }
+}
+
+/// Runs the user's `command` at the top of `workspace`, and ends what it leaves running.
+pub(super) fn check_in(
+    workspace: &Workspace,
+    command: &str,
+    mark: &Mark,
+    limit: &Limit,
+    home: &Home,
+) -> Result<Checked> {
+    workspace.prepare_shell(&|| limit.reached().is_some())?;
+    let (line, environment) = workspace.prepare_users_line(command)?;
+    let place = Place { cwd: workspace.root().into(), environment: Some(environment), mark: mark.clone() };
+    let checked = check(&line, &place, limit, home);
+    mark.kill();
+    let Checked { exit_code, mut output, .. } = checked?;
+    if exit_code != Some(0) {
+        for note in workspace.explain(&line, workspace.root(), &output, true) {
+            output = format!("{}\n{note}", output.trim_end());
+        }
+    }
+    Ok(Checked { command: command.into(), exit_code, output })
 }
 
 impl Desk {
@@ -74,23 +97,24 @@ impl Desk {
         doing: &dyn Fn(&str),
     ) -> Result<()> {
         let message = claim.task.commit_message();
-        let candidate = pool.merge(edits, &claim.work.receipt.target, &message, self.owner(&claim.task))?;
-        let (merged, mark) = (candidate.workspace(), claim.work.programs());
+        let mut candidate =
+            pool.merge(edits, &claim.work.receipt.target, &message, self.owner(&claim.task))?;
         claim.work.receipt.checks.clear();
-        for command in commands {
+        let mut run = |merged: &Workspace, command: &str| {
             doing(&format!("checking: {command}"));
-            merged.prepare_shell()?;
-            let place = Place { cwd: merged.root().into(), env: merged.env(), mark: mark.clone() };
-            let checked = check(command, &place, &limit.anew(), &self.ledger.home);
-            mark.kill();
-            let checked = checked?;
+            let checked =
+                check_in(merged, command, &claim.work.programs(), &limit.anew(), &self.ledger.home)?;
             claim.work.receipt.checks.push(checked.clone());
-            if !checked.passed() {
-                return Err(Error::Check(checked));
-            }
+            if checked.passed() { Ok(()) } else { Err(Error::Check(checked)) }
+        };
+        let hooks = candidate.start_hooks(&|| limit.reached().is_some())?;
+        if !hooks.is_empty() {
+            hooks.iter().try_for_each(|hook| run(candidate.workspace(), hook))?;
+            candidate.accept_hooks()?;
         }
+        commands.iter().try_for_each(|command| run(candidate.workspace(), command))?;
         doing("landing");
-        claim.work.receipt.commit = Some(candidate.commit().as_str().into());
+        claim.work.receipt.commit = Some(candidate.commit()?.as_str().into());
         self.ledger.note(claim)?;
         match pool.advance(&candidate) {
             Err(error) if !self.has_landed(pool, claim)? => self.ledger.note(claim).and(Err(error.into())),

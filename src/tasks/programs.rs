@@ -97,8 +97,8 @@ fn could_create(task: &Task, program: &str, place: &Place) -> Result<bool> {
     let paths: Vec<PathBuf> = if program.contains('/') {
         vec![program.into()]
     } else {
-        let own = place.env.iter().rfind(|(name, _)| name == "PATH").and_then(|(_, value)| value.clone());
-        let path = own.or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+        let users = std::env::var("PATH").unwrap_or_default();
+        let path = place.environment.as_ref().map_or(users.clone(), |own| own.map_value(&users));
         std::env::split_paths(&path).map(|dir| dir.join(program)).collect()
     };
     let mut files: Vec<_> = paths.iter().filter_map(|path| within(&place.cwd, path)).collect();

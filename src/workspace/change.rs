@@ -3,14 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::error::At;
 use super::git::{Commit, Oid};
 use super::install::Ending;
-use super::{Error, Pool, Result, records};
+use super::snapshot::History;
+use super::{Error, Kind, Pool, Result, records};
 use crate::ids::{ChangeId, ChildId, RunId};
 use crate::record::ChangeRef;
 
@@ -47,14 +48,42 @@ impl From<&Change> for ChangeRef {
 /// The part of a change's record that only the pool reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Stored {
+    /// These two are in the user's repository, and differ by what the child did.
     pub base: Commit,
     pub result: Commit,
+    /// Where a resumed child goes on. In format 1, `base` and `result` hold all of those files.
+    #[serde(default)]
+    pub workspace: Option<LastWorkspace>,
+    /// The user's files before and after an apply that was cut short and could not be completed.
+    #[serde(default)]
+    pub interrupted: Option<[Oid; 2]>,
     pub jj_commit: Option<Oid>,
     pub lease: String,
     /// How the child ended the lines of each text file, which git may have converted.
     pub endings: BTreeMap<String, Ending>,
     /// The ids it had before its child was resumed.
     pub replaces: Vec<ChangeId>,
+}
+
+/// All the files of a child at its start and at its end, in the pool's own store.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct LastWorkspace {
+    pub base: Commit,
+    pub tree: Oid,
+    pub history: History,
+    pub large: Vec<String>,
+}
+
+impl Stored {
+    pub fn workspace_trees(&self) -> [&Oid; 2] {
+        self.workspace.as_ref().map_or([&self.base.tree, &self.result.tree], |it| [&it.base.tree, &it.tree])
+    }
+}
+
+impl Change {
+    pub(super) fn touches(&self, path: &Path) -> bool {
+        self.files.iter().any(|file| path == Path::new(file))
+    }
 }
 
 #[derive(Deserialize)]
@@ -130,13 +159,37 @@ impl Pool {
         Ok(Change { applied: true, ..change })
     }
 
-    /// Moves an unapplied change here from another checkout of the same repository.
+    /// Moves an unapplied change here from the pool of one of this checkout's workspaces.
     pub(super) fn take_over(&self, from: &Self, change: &Change) -> Result<()> {
-        let id = change.id.as_str();
-        records::copy(&change.patch_file, &self.patch_of(&change.id))?;
-        let record = from.record_of(id, false);
-        fs::rename(&record, self.record_of(id, false)).at(&record)?;
-        records::remove(&change.patch_file)
+        let (git, theirs, mut change) = (self.git()?, from.git()?, change.clone());
+        let Stored { base, result, workspace, .. } = &mut change.stored;
+        let head = History::read(|args| git.call(args))?;
+        git.retain(|args| theirs.call(args), &result.id, head.users_head_id())?;
+        git.publish(&result.id, head.users_head_id())?;
+        git.repository_call(&["update-ref", &format!("refs/rlm/{}", change.id), result.id.as_str()]).run()?;
+        *workspace = None;
+        let (trees, message) = (
+            [base.tree.clone(), result.tree.clone()],
+            format!("rlm {}: {}", change.child, change.description),
+        );
+        let is_new_to_jj = self.repo().kind() == Kind::Jj && change.stored.jj_commit.is_none();
+        let (old_id, old_patch) = (change.id.clone(), change.patch_file.clone());
+        let recording =
+            is_new_to_jj.then(|| self.jj().record_change(&trees[0], &trees[1], &message).ok()).flatten();
+        if let Some(recording) = &recording {
+            let renamed = format!(
+                "create refs/rlm/{} {}\ndelete refs/rlm/{old_id}\n",
+                recording.change, change.stored.result.id
+            );
+            git.repository_call(&["update-ref", "--stdin"]).input(renamed).run()?;
+            change.stored.replaces.push(std::mem::replace(&mut change.id, recording.change.as_str().into()));
+            change.stored.jj_commit = Some(recording.commit.clone());
+        }
+        change.patch_file = self.patch_of(&change.id);
+        records::copy(&old_patch, &change.patch_file)?;
+        self.save(&change)?;
+        records::remove(&from.record_of(old_id.as_str(), false))?;
+        records::remove(&old_patch)
     }
 
     pub(super) fn patch_of(&self, id: &ChangeId) -> PathBuf {
@@ -171,9 +224,9 @@ impl Pool {
     /// Takes a change out of the repository. Failing to leaves only clutter.
     fn unpublish(&self, change: &Change) {
         let unpublish = || {
-            self.git()?.call(&["update-ref", "-d", &format!("refs/rlm/{}", change.id)]).run()?;
+            self.git()?.repository_call(&["update-ref", "-d", &format!("refs/rlm/{}", change.id)]).run()?;
             let Some(commit) = &change.stored.jj_commit else { return Ok(()) };
-            let _only_writer = self.turn()?;
+            let _only_writer = self.jj().lock()?;
             self.jj().abandon(commit)
         };
         if let Err(error) = unpublish() {
@@ -195,7 +248,7 @@ impl Pool {
                 return Ok(());
             }
             let _only_one = self.lock("apply")?;
-            let files = self.scan_checkout()?;
+            let files = self.checkout_tree(|path| gone.iter().any(|change| change.touches(path)))?;
             for change in gone {
                 let merge = self.git()?.merge(&change.stored.base, &files, &change.stored.result)?;
                 if merge.clean().is_ok_and(|merged| merged == files) {

@@ -20,6 +20,14 @@ pub enum Error {
     Record { path: PathBuf, reason: String },
     #[error("The workspaceSetup command `{command}` failed: {output}")]
     Setup { command: String, output: String },
+    #[error("The workspaceSetup command was stopped")]
+    SetupStopped,
+    #[error("Refused: {} belongs to the user's checkout, and you work in a copy of it", .0.display())]
+    UsersOwn(PathBuf),
+    #[error("{target} is in the middle of {operation}; nothing was changed")]
+    Busy { target: String, operation: &'static str },
+    #[error("Change {0} was not interrupted while it was applied, so there is nothing to undo")]
+    NothingToUndo(ChangeId),
     #[error("Conflict in {}; nothing was changed", files.join(", "))]
     Conflict { files: Vec<String> },
     #[error("Uncommitted files are in the way: {}; nothing was changed", files.join(", "))]
@@ -32,6 +40,8 @@ pub enum Error {
     Applied { id: ChangeId, patch_file: PathBuf },
     #[error("{} is a submodule that cannot be edited from this workspace", .0.display())]
     Submodule(PathBuf),
+    #[error("git cannot read or store {}", files.join(", "))]
+    Unreadable { files: Vec<String> },
     #[error("jj cannot record {}", files.join(", "))]
     Unrecordable { files: Vec<String> },
     #[error("Cannot capture the edits in {}", root.display())]
@@ -46,6 +56,15 @@ pub enum Error {
     NoTarget(String),
     #[error("{0} moved while the work was being checked")]
     Moved(String),
+}
+
+impl Error {
+    /// Whether git could not write, which says nothing about the file that it was reading.
+    pub(super) fn is_failed_write(&self) -> bool {
+        let signs =
+            ["No space left", "unable to write", "Disk quota", "insufficient permission", "unable to create"];
+        !matches!(self, Self::Failed { message, .. } if !signs.iter().any(|sign| message.contains(sign)))
+    }
 }
 
 impl Explain for Error {
@@ -71,6 +90,7 @@ impl Explain for Error {
             Self::NoChange(_) | Self::Ambiguous { .. } => "`ypi jobs list` shows the ids.".into(),
             Self::Applied { patch_file, .. } => format!("Its patch is {}.", patch_file.display()),
             Self::Submodule(_) => "Describe the edit in your answer instead.".into(),
+            Self::Busy { .. } => "Finish or abort that, then try again.".into(),
             Self::Moved(_) => "Merge again with its new tip.".into(),
             _ => return None,
         })
@@ -91,4 +111,12 @@ impl<T> At<T> for io::Result<T> {
 /// Paths as messages and records show them.
 pub(super) fn shown<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Vec<String> {
     paths.into_iter().map(|path| path.as_ref().to_string_lossy().into_owned()).collect()
+}
+
+/// The first few paths, for a sentence.
+pub(super) fn listed<P: AsRef<Path>>(paths: &[P]) -> String {
+    const SHOWN: usize = 10;
+    let more =
+        paths.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    shown(paths.iter().take(SHOWN)).join(", ") + &more.unwrap_or_default()
 }

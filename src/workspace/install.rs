@@ -16,6 +16,8 @@ use super::git::{ABSENT, Delta, EXECUTABLE, Oid, SUBMODULE};
 use super::{Error, Result, os, records};
 
 const STAGING: &str = ".rlm-apply";
+/// A file there, made once all new files are.
+const STAGED: &str = "staged";
 
 /// How the lines of a text file end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +104,13 @@ impl Files<'_> {
         self.clear_staging().and(outcome)
     }
 
+    /// Whether an install that was killed had moved the new file of `delta` into place.
+    pub fn was_installed(&self, delta: &Delta) -> bool {
+        let staging = self.root.join(STAGING);
+        let is_staged = staging.join("new").join(&delta.path).symlink_metadata().is_ok();
+        delta.mode != ABSENT && staging.join(STAGED).exists() && !is_staged
+    }
+
     pub fn clear_staging(&self) -> Result<()> {
         records::remove(&self.root.join(STAGING))
     }
@@ -114,7 +123,7 @@ impl Files<'_> {
         endings: &BTreeMap<String, Ending>,
     ) -> Result<()> {
         fs::create_dir(staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n")).at(staging)?;
-        let new = Files { index: staging.join("index"), ..self.clone() };
+        let new = Files { index: staging.join("index"), lent: true, sparse: false, ..self.clone() };
         new.call(&["read-tree", to.as_str()]).run()?;
         let written = deltas.iter().filter(|delta| delta.mode != ABSENT);
         let write = new.call(&["checkout-index", &format!("--prefix={STAGING}/new/"), "-z", "--stdin"]);
@@ -139,7 +148,7 @@ impl Files<'_> {
                 os::inherit_permissions(&file, &old, executable).at(&file)?;
             }
         }
-        Ok(())
+        records::create(&staging.join(STAGED), "")
     }
 
     /// Fails if one of the files was saved since the scan that gave `tree`.

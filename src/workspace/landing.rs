@@ -4,16 +4,28 @@
 //! where it can be checked. [`Pool::advance`] then moves the target to it, if the target is still
 //! where it was. A workspace can be held under a name, so that work spans several processes.
 
-use super::error::shown;
-use super::git::{Commit, Oid};
+use std::sync::OnceLock;
+
+use super::error::{At, shown};
+use super::git::{Commit, Oid, SUBMODULE};
+use super::jj::Recording;
 use super::lent::{Lease, Term};
+use super::program::Call;
 use super::records::{self, Lock};
-use super::snapshot::now;
+use super::snapshot::{History, now};
 use super::{Change, Error, Kind, Owner, Pool, Result, Snapshot, Workspace};
 use crate::ids::ChangeId;
 
 /// The conflict markers that [`Workspace::catch_up`] writes.
 const MARKERS: &str = "-G^(<{7}|>{7}) [0-9a-f]{40}";
+
+const MESSAGE: &str = ".git/COMMIT_EDITMSG";
+/// The hooks that can refuse a commit, in their order, with their arguments.
+const HOOKS: [(&str, &str); 3] = [
+    ("pre-commit", ""),
+    ("prepare-commit-msg", " -- .git/COMMIT_EDITMSG message"),
+    ("commit-msg", " -- .git/COMMIT_EDITMSG"),
+];
 
 /// What a workspace or a change does to its base.
 #[derive(Debug, Clone)]
@@ -36,18 +48,93 @@ pub struct Candidate {
     pub(super) target: String,
     pub(super) tip: Commit,
     pub(super) merged: Commit,
+    message: String,
     workspace: Workspace,
+    /// The commit in the user's repository.
+    published: OnceLock<(Oid, Option<Recording>)>,
 }
 
 impl Candidate {
-    /// The target's tip, if that already has every edit.
-    pub fn commit(&self) -> &Oid {
-        &self.merged.id
-    }
-
-    /// Holds the commit's files. What a check writes there is thrown away.
+    /// Holds the merged files. What a check writes there is thrown away.
     pub fn workspace(&self) -> &Workspace {
         &self.workspace
+    }
+
+    /// The shell lines that run the hooks which `git commit` would, in the workspace. If there are
+    /// any, the merge is staged there for them, and [`Candidate::accept_hooks`] has to follow.
+    pub fn start_hooks(&self, is_stopped: &dyn Fn() -> bool) -> Result<Vec<String>> {
+        let (workspace, repo) = (&self.workspace, self.workspace.slot.pool.repo());
+        if repo.kind() == Kind::Jj || self.merged == self.tip {
+            return Ok(Vec::new());
+        }
+        // The hooks may lie in an ignored directory, which is copied with the dependencies.
+        if workspace.slot.pool.git()?.repository_setting(&["core.hooksPath"])?.is_some() {
+            workspace.prepare_shell(is_stopped)?;
+        }
+        let dir =
+            Call::new(repo, "git", workspace.root(), &[], &["rev-parse", "--git-path", "hooks"]).text()?;
+        let hooks = HOOKS.iter().filter(|(name, _)| workspace.root().join(&dir).join(name).is_file());
+        let lines = hooks
+            .map(|(name, args)| format!("git hook run --ignore-missing {name}{args}"))
+            .collect::<Vec<_>>();
+        if !lines.is_empty() {
+            workspace.point_own_git(&self.history(&self.tip))?;
+            records::create(&workspace.root().join(MESSAGE), format!("{}\n", self.message))?;
+        }
+        Ok(lines)
+    }
+
+    /// Takes on what the hooks have staged, and the message as they left it.
+    pub fn accept_hooks(&mut self) -> Result<()> {
+        let (workspace, slot) = (&self.workspace, &self.workspace.slot);
+        let (git, message) = (slot.pool.git()?, workspace.root().join(MESSAGE));
+        self.message = crate::text::read(&message).at(&message)?;
+        let tree = Oid(slot.own_git(&["write-tree"]).text()?);
+        git.retain(|args| slot.own_git(args), &tree, Some(&self.tip.tree))?;
+        self.merged = git.commit(&tree, Some(&self.tip.id), &self.message, now())?;
+        // The checks see the commit, without what a hook changed and did not stage.
+        let edits = git.deltas(&workspace.scan()?.tree, &tree)?;
+        slot.files()?.install(&workspace.scan()?.tree, &tree, &edits, &Default::default())?;
+        self.show_as_committed()
+    }
+
+    fn history(&self, head: &Commit) -> History {
+        let is_git = self.workspace.slot.pool.repo().kind() == Kind::Git;
+        History::at(head, is_git.then(|| format!("refs/heads/{}", self.target)))
+    }
+
+    fn show_as_committed(&self) -> Result<()> {
+        self.workspace.point_own_git(&self.history(&self.merged))?;
+        self.workspace
+            .stage(&self.merged.tree, &Vec::from_iter(self.workspace.redirected_links()?.into_keys()))
+    }
+
+    /// Makes the commit in the user's repository, in their name and signed as theirs are. It is the
+    /// target's tip, if that already has every edit.
+    pub fn commit(&self) -> Result<&Oid> {
+        if self.published.get().is_none() {
+            self.published.set(self.publish()?).ok();
+        }
+        Ok(self.published.get().map_or(&self.tip.id, |(id, _)| id))
+    }
+
+    fn publish(&self) -> Result<(Oid, Option<Recording>)> {
+        let (pool, tip, tree) = (&self.workspace.slot.pool, &self.tip, &self.merged.tree);
+        let git = pool.git()?;
+        if *tree == tip.tree {
+            return Ok((tip.id.clone(), None));
+        }
+        if pool.repo().kind() == Kind::Jj {
+            return pool.jj().record_commit(tip, tree, &self.message).map(|it| (it.commit.clone(), Some(it)));
+        }
+        let is_signed = git.is_enabled("commit.gpgSign")?;
+        let id = match git.committing(tree, Some(&tip.id), &self.message, is_signed).text() {
+            Ok(id) => Oid(id),
+            Err(error) if is_signed => return Err(error),
+            // The user has set no name.
+            Err(_) => self.merged.id.clone(),
+        };
+        git.publish(&id, Some(&tip.id)).map(|()| (id, None))
     }
 }
 
@@ -71,7 +158,8 @@ impl Pool {
 
     /// The committed files at the target's tip.
     pub fn snapshot_of_target(&self, target: &str) -> Result<Snapshot> {
-        Ok(self.snapshot_at(self.tip(target)?))
+        let tip = self.tip(target)?;
+        self.snapshot_on(target, &tip, tip.clone())
     }
 
     /// As [`Pool::checkout`], but the workspace outlives this process and recovery leaves it alone,
@@ -80,7 +168,7 @@ impl Pool {
         let _only_one = self.lock(&format!("hold-{}", &blake3::hash(name.as_bytes()).to_hex()[..2]))?;
         match self.reopen(name)? {
             Some(_) => Err(Error::Held(name.into())),
-            None => self.lend(snapshot, owner, Term::Held(name.into())),
+            None => self.lend_filled(snapshot, owner, Term::Held(name.into())),
         }
     }
 
@@ -107,26 +195,19 @@ impl Pool {
         self.check_way(target, &tip, &tree)
     }
 
-    /// Merges `edits` with the target's tip, as one commit in the user's name.
+    /// Merges `edits` with the target's tip.
     pub fn merge(&self, edits: &Edits, target: &str, message: &str, owner: Owner) -> Result<Candidate> {
-        let git = self.git()?;
         let (tip, tree) = self.merged_tree(edits, target)?;
-        let merged = if tree == tip.tree || self.repo().kind() == Kind::Jj {
+        let merged = if tree == tip.tree {
             tip.clone()
         } else {
-            match git.committing(&tree, Some(&tip.id), message).text() {
-                Ok(id) => Commit { id: Oid(id), tree: tree.clone() },
-                // The user has set no name.
-                Err(_) => git.commit(&tree, Some(&tip.id), message, now())?,
-            }
+            self.git()?.commit(&tree, Some(&tip.id), message, now())?
         };
-        let workspace = self.lend(&self.snapshot_at(merged.clone()), owner, Term::Disposable)?;
-        let mut candidate = Candidate { target: target.into(), tip, merged, workspace };
-        if candidate.merged.tree != tree {
-            let id = self.jj().commit(&candidate.workspace.slot, &candidate.tip.id, &tree, message)?;
-            candidate.merged = Commit { id, tree };
-        }
-        Ok(candidate)
+        let workspace =
+            self.lend_filled(&self.snapshot_on(target, &tip, merged.clone())?, owner, Term::Disposable)?;
+        let (target, message) = (target.into(), message.into());
+        let candidate = Candidate { target, tip, merged, message, workspace, published: OnceLock::new() };
+        candidate.show_as_committed().map(|()| candidate)
     }
 
     fn merged_tree(&self, edits: &Edits, target: &str) -> Result<(Commit, Oid)> {
@@ -141,20 +222,19 @@ impl Pool {
         let tree = git.merge(&edits.base, &tip.tree, &edits.result)?.clean()?;
         Ok((tip, tree))
     }
-
-    fn snapshot_at(&self, base: Commit) -> Snapshot {
-        Snapshot { base, resumes: None, source: self.repo().root().to_owned() }
-    }
 }
 
 impl Workspace {
     /// The edits so far. The workspace stays as it is.
     pub fn edits(&self) -> Result<Edits> {
-        let (git, lease) = (self.slot.pool.git()?, self.lease()?);
-        let tree = self.scan(&lease)?;
-        let files = shown(git.deltas(&lease.base.tree, &tree)?.iter().map(|delta| &delta.path));
-        let result = git.commit(&tree, Some(&lease.base.id), &lease.owner.message(), lease.since)?;
-        Ok(Edits { files, base: lease.base, result })
+        let (git, (scan, baseline)) = (self.slot.pool.git()?, self.result()?);
+        let (lease, base) = (self.lease()?, baseline.commit);
+        if !scan.unreadable.is_empty() {
+            return Err(Error::Unreadable { files: shown(scan.unreadable) });
+        }
+        let files = shown(git.deltas(&base.tree, &scan.tree)?.iter().map(|delta| &delta.path));
+        let result = git.commit(&scan.tree, Some(&base.id), &lease.owner.message(), lease.since)?;
+        Ok(Edits { files, base, result })
     }
 
     /// Gives the workspace back once the [`Edits`] in `landed` have landed. What was saved there since
@@ -162,9 +242,10 @@ impl Workspace {
     pub fn finish_after(&self, landed: &Oid, owner: Owner) -> Result<Option<Change>> {
         let lease = self.lease()?;
         match self.slot.pool.git()?.resolve(landed.as_str())? {
-            Some(base) if base.tree != self.scan(&lease)? => {
-                let lease = Lease { base, owner, resumes: None, mirror: None, ..lease };
-                records::write(&self.slot.lease_file(), &lease).and_then(|()| self.finish())
+            Some(base) if base.tree != self.result()?.0.tree => {
+                self.save(&Lease { base, owner, resumes: None, history: Some(lease.history()), ..lease })?;
+                self.forget_discards()?;
+                self.finish()
             }
             _ => self.abandon().map(|()| None),
         }
@@ -175,17 +256,31 @@ impl Workspace {
     pub fn catch_up(&self, newer: &Snapshot) -> Result<Vec<String>> {
         let _unfinished = self.alive.lock();
         let (files, edits) = (self.slot.files()?, self.edits()?);
-        let merge = files.git.merge(&edits.base, &newer.base.tree, &edits.result)?;
+        let (base, history) = (&newer.0.base, &newer.0.history);
+        let merge = files.git.merge(&edits.base, &base.tree, &edits.result)?;
         let deltas = files.git.deltas(&edits.result.tree, &merge.tree)?;
-        files.install(&edits.result.tree, &merge.tree, &deltas, &Default::default())?;
-        let mut lease = Lease { base: newer.base.clone(), mirror: None, ..self.lease()? };
-        files.update(|draft| draft.call(&["read-tree", "--reset", newer.base.tree.as_str()]).run())?;
-        if self.slot.pool.repo().kind() == Kind::Git {
-            self.slot.point_worktree(&newer.base)?;
+        files.install(&self.scan()?.tree, &merge.tree, &deltas, &Default::default())?;
+        files.update(|draft| draft.read_tree(&merge.tree))?;
+        let submodules =
+            files.entries()?.into_iter().filter(|it| it.mode == SUBMODULE).map(|it| it.path).collect();
+        self.save(&Lease {
+            base: base.clone(),
+            history: Some(history.clone()),
+            submodules,
+            ..self.lease()?
+        })?;
+        self.forget_discards()?;
+        if !self.slot.is_registered() {
+            // The child's commits are part of its edits by now.
+            let had_jj = self.root().join(".jj").exists();
+            self.create_own_git(
+                &self.lease()?,
+                &newer.0.directory.index(),
+                &Vec::from_iter(self.redirected_links()?.into_keys()),
+            )?;
+            self.exclude_from_own_git(&self.provided()?)?;
+            had_jj.then(|| self.create_own_jj()).transpose()?;
         }
-        files.update(|draft| draft.call(&["read-tree", "--reset", merge.tree.as_str()]).run())?;
-        lease.submodules = files.submodules()?;
-        records::write(&self.slot.lease_file(), &lease)?;
         Ok(merge.conflicts)
     }
 }

@@ -1,20 +1,23 @@
 //! A [`Workspace`] is a slot while a child has it, and its [`Lease`] is the record from which any
 //! process can finish it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::error::At;
+use super::files::Files;
 use super::git::{Commit, Oid};
-use super::jj::Known;
-use super::program::REDIRECTS;
 use super::records::{self, Lock, Stamp};
+use super::scan::Scan;
 use super::slot::Slot;
-use super::snapshot::Shared;
-use super::{Error, Result};
+use super::snapshot::{History, Latest, Surroundings, now};
+use super::{Error, Pool, PoolOptions, Repo, Result, Snapshot};
+use crate::home::Home;
 use crate::ids::{ChangeId, ChildId, RunId};
 
 /// Whose work a workspace holds.
@@ -46,15 +49,25 @@ pub(super) struct Lease {
     pub id: String,
     pub owner: Owner,
     pub base: Commit,
-    /// For jj, a commit with the files of `base`.
-    pub mirror: Option<Known>,
+    /// Format 1 has none.
+    #[serde(default)]
+    pub history: Option<History>,
     pub resumes: Option<ChangeId>,
-    pub source: PathBuf,
+    #[serde(flatten)]
+    pub surroundings: Surroundings,
+    /// Until the whole tree is checked out: the tree that holds every file that no file tool wrote.
+    #[serde(default)]
+    pub unfilled: Option<Oid>,
     /// Submodules of which `base` holds only the commit id.
     pub submodules: Vec<PathBuf>,
-    pub childs_index: Stamp,
     pub since: u64,
     pub term: Term,
+}
+
+impl Lease {
+    pub fn history(&self) -> History {
+        self.history.clone().unwrap_or_else(|| History::at(&self.base, None))
+    }
 }
 
 /// What becomes of a workspace when its process dies.
@@ -72,48 +85,106 @@ pub(super) enum Term {
 pub struct Workspace {
     pub(super) slot: Slot,
     pub(super) lease_id: String,
-    pub(super) source: PathBuf,
-    pub(super) submodules: Vec<PathBuf>,
+    pub(super) surroundings: Surroundings,
     /// Shows that the borrower lives. A held workspace has none.
     pub(super) alive: Mutex<Option<Lock>>,
-    pub(super) snapshots: Shared,
+    /// What it was lent with, until the whole tree is checked out.
+    pub(super) snapshot: Mutex<Option<Snapshot>>,
+    pub(super) snapshots: Latest,
+    /// Held while files are put into it or it is scanned.
+    pub(super) filling: Mutex<()>,
     pub(super) preparing: Mutex<()>,
     pub(super) prepared: AtomicBool,
-    /// What file tools wrote, relative to the root.
+    /// What file tools were given to write, relative to the root.
     pub(super) written: Mutex<BTreeSet<PathBuf>>,
+    /// The parent's uncommitted files, each as it was before the child's latest command.
+    pub(super) uncommitted: Mutex<Option<HashMap<PathBuf, Stamp>>>,
+    /// What the parent should know.
     pub(super) notes: Mutex<Vec<String>>,
 }
 
+impl Pool {
+    /// Lends a workspace for `snapshot`, in which nothing is checked out yet. If this process dies,
+    /// [`Pool::recover`] finishes it.
+    pub fn open(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
+        self.lend(snapshot, owner, Term::Child)
+    }
+
+    /// As [`Pool::open`], with the whole tree checked out.
+    pub fn checkout(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
+        self.lend_filled(snapshot, owner, Term::Child)
+    }
+
+    pub(super) fn lend_filled(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
+        // Recovery removes one whose process dies before it is complete.
+        let mut workspace = self.lend(snapshot, owner, Term::Disposable)?;
+        let filled = workspace
+            .fill()
+            .and_then(|()| workspace.save(&Lease { term: term.clone(), ..workspace.lease()? }));
+        filled.or_else(|error| workspace.slot.give_up(error))?;
+        workspace.alive.get_mut().take_if(|_| matches!(term, Term::Held(_)));
+        Ok(workspace)
+    }
+
+    fn lend(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
+        snapshot.retain()?;
+        let ((slot, lock), frozen) = (self.claim_slot()?, &snapshot.0);
+        let lease = Lease {
+            id: crate::ids::random_hex(8),
+            base: frozen.base.clone(),
+            history: Some(frozen.history.clone()),
+            resumes: frozen.resumes.as_ref().map(|(change, _)| change.clone()),
+            surroundings: frozen.surroundings.clone(),
+            unfilled: Some(snapshot.tree().clone()),
+            submodules: Vec::new(),
+            since: now(),
+            owner,
+            term,
+        };
+        let begun = fs::create_dir(slot.state("")).at(&slot.dir);
+        begun
+            .and_then(|()| records::write(&slot.lease_file(), &lease))
+            .or_else(|error| slot.give_up(error))?;
+        let workspace = Workspace::new(slot, Some(lock), &lease);
+        *workspace.snapshot.lock() = Some(snapshot.clone());
+        Ok(workspace)
+    }
+}
+
 impl Workspace {
-    pub(super) fn new(mut slot: Slot, alive: Option<Lock>, lease: &Lease) -> Self {
-        slot.root = dunce::canonicalize(&slot.root).unwrap_or(slot.root);
+    pub(super) fn new(slot: Slot, alive: Option<Lock>, lease: &Lease) -> Self {
         Self {
-            slot,
             lease_id: lease.id.clone(),
-            source: lease.source.clone(),
-            submodules: lease.submodules.clone(),
+            surroundings: lease.surroundings.clone(),
             alive: Mutex::new(alive),
-            snapshots: Shared::default(),
+            snapshot: Mutex::default(),
+            snapshots: Latest::default(),
+            filling: Mutex::default(),
             preparing: Mutex::default(),
             prepared: AtomicBool::new(false),
-            written: Mutex::default(),
+            written: Mutex::new(slot.written()),
+            uncommitted: Mutex::default(),
             notes: Mutex::default(),
+            slot,
         }
+    }
+
+    /// The workspace that `dir` lies in, for a process that another one has started there.
+    pub fn containing(home: Home, dir: &Path, options: PoolOptions) -> Result<Self> {
+        let repo = Repo::discover(dir).ok_or(Error::Finished)?;
+        let name = repo.root().ancestors().nth(2).and_then(|slot| slot.file_name()?.to_str());
+        let (lender, name) = repo.lender().zip(name).ok_or(Error::Finished)?;
+        let slot = Pool::new(home, lender, options).slot(name);
+        let lease = records::read::<Lease>(&slot.lease_file())?.ok_or(Error::Finished)?;
+        let workspace = Self::new(slot, None, &lease);
+        workspace.prepare_shell(&|| false).map(|()| workspace)
     }
 
     pub fn root(&self) -> &Path {
         &self.slot.root
     }
 
-    /// Variables to set, or with `None` to remove, in the child's shell, so that its git finds
-    /// neither the user's index nor a repository above the workspace.
-    pub fn env(&self) -> Vec<(String, Option<String>)> {
-        let ceiling = self.root().parent().map(|above| above.to_string_lossy().into_owned());
-        let removed = REDIRECTS.iter().map(|name| (name.to_string(), None));
-        removed.chain([("GIT_CEILING_DIRECTORIES".into(), ceiling)]).collect()
-    }
-
-    /// After [`Workspace::finish`], what it could not put in a change. A change carries these too.
+    /// After [`Workspace::finish`], what the parent should know. A change carries these too.
     pub fn notes(&self) -> Vec<String> {
         self.notes.lock().clone()
     }
@@ -123,21 +194,64 @@ impl Workspace {
         lease.filter(|lease| lease.id == self.lease_id).ok_or(Error::Finished)
     }
 
-    /// The workspace's files as they are now, with ignored ones that the child added to git.
-    pub(super) fn scan(&self, lease: &Lease) -> Result<Oid> {
+    pub(super) fn save(&self, lease: &Lease) -> Result<()> {
+        records::write(&self.slot.lease_file(), lease)
+    }
+
+    /// The snapshot that stands in for the tree, while that is not checked out.
+    pub(super) fn unfilled(&self) -> Option<Snapshot> {
+        self.snapshot.lock().clone()
+    }
+
+    /// The files with an index of what the child started from, or of the latest scan.
+    pub(super) fn files(&self, lease: &Lease) -> Result<Files<'_>> {
         let files = self.slot.files()?;
-        let staged = self.slot.childs_index().filter(|index| records::stamp(index) != lease.childs_index);
-        let forced = staged.and_then(|index| {
-            let args = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-            files.call(&args).env("GIT_INDEX_FILE", index).paths().ok().filter(|paths| !paths.is_empty())
-        });
+        let Some(tree) = &lease.unfilled else { return Ok(files) };
+        let files = Files { index: self.slot.state("index"), sparse: false, ..files };
+        if !files.index.exists() {
+            files.update(|draft| draft.read_tree(tree))?;
+        }
+        Ok(files)
+    }
+
+    /// The workspace's files as they are now, with ignored ones that the child added to git.
+    pub(super) fn scan(&self) -> Result<Scan> {
+        let _only_one = self.filling.lock();
+        let large = self.store_changed_large()?;
+        let lease = self.lease()?;
+        let files = self.files(&lease)?;
+        if lease.unfilled.is_some() {
+            files.ignore(&large)?;
+            let mut written = self.written.lock().iter().cloned().collect::<Vec<_>>();
+            let ignored = files.ignored(&written)?;
+            written.retain(|path| !ignored.contains(path));
+            return files.update(|draft| {
+                let unreadable = draft.add(&written)?;
+                Ok(Scan::of(draft.call(&["write-tree", "--missing-ok"]).text().map(Oid)?, unreadable))
+            });
+        }
+        let provided = self.provided()?;
+        files.ignore(provided.iter().chain(&large))?;
+        let args = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+        let forced =
+            self.slot.own_index().map(|index| files.call(&args).env("GIT_INDEX_FILE", index).paths());
+        let mut forced = forced.and_then(Result::ok).unwrap_or_default();
+        forced.extend(self.added_by_own_jj());
+        forced.retain(|path| !large.contains(path));
+        let redirected = self.redirected_links()?;
+        let is_redirected = |path: &Path| {
+            redirected
+                .get(path)
+                .is_some_and(|to| fs::read_link(self.root().join(path)).is_ok_and(|it| it == *to))
+        };
+        forced.retain(|path| !is_redirected(path));
         let scan = files.update(|draft| {
-            forced.map(|paths| draft.force(&paths)).transpose()?;
-            draft.scan(&lease.submodules)
+            (!forced.is_empty()).then(|| draft.force(&forced)).transpose()?;
+            draft.scan(is_redirected)
         })?;
         if scan.found_repository {
-            self.slot.spoil()?;
+            self.slot.forbid_reuse()?;
         }
-        Ok(scan.tree)
+        Ok(scan)
     }
 }

@@ -3,53 +3,72 @@
 //! A [`Pool`] takes a [`Snapshot`] of a [`Repo`], lends a [`Workspace`] that holds those files, and
 //! turns what a child did there into a [`Change`], which it can later apply.
 //!
-//! Both back ends keep files as git trees, read through private index files, because every jj
-//! repository has a git store. So one piece of code scans, merges and installs, and no work depends
-//! on state that a child or the user can rewrite. A back end adds only what the user and the child
-//! see: `worktree` makes a directory a git worktree, and `jj` makes it a jj workspace and mirrors
-//! each change as a jj change.
+//! Files are kept as git trees, read through private index files, because every jj repository has a git
+//! store too. So one piece of code scans, merges and installs, and no work depends on state that a
+//! child or the user can rewrite. The user's repository learns only of changes and landed commits.
+//!
+//! A child pays for what it uses. It reads from the snapshot (`snapshot_files`). Its first write takes a
+//! workspace that holds just the written files (`file_tools`). Its first command checks out the rest
+//! (`fill`), with a repository of its own (`own_git`), the project's dependencies (`provide`, `python`,
+//! `cargo`) and an [`Environment`] that leads to all of these (`shell`, `confinement`).
 //!
 //! Everything blocks, and may be called from many threads and processes at once. Records are files,
-//! and liveness is a file lock, so a killed process needs no farewell.
+//! and liveness is a file lock, so a killed process has nothing to clean up.
 
 mod apply;
 mod capture;
+mod cargo;
 mod change;
 mod checkout;
+mod confinement;
+mod discards;
+mod environment;
 mod error;
+mod explain;
+mod file_tools;
 mod files;
+mod fill;
 mod git;
 mod install;
 mod jj;
 mod landing;
+mod left_out;
 mod lent;
+mod mirror;
 #[cfg_attr(unix, path = "os_unix.rs")]
 #[cfg_attr(windows, path = "os_windows.rs")]
 mod os;
+mod own_git;
+mod own_jj;
 mod paths;
 mod pool;
 mod program;
 mod provide;
+mod python;
 mod records;
 mod repo;
-mod sibling;
+mod scan;
+mod setup;
+mod shell;
 mod slot;
 mod snapshot;
+mod snapshot_files;
 mod target;
-mod turns;
 mod upkeep;
-mod worktree;
 
 pub use change::Change;
+pub use confinement::confinement_obstacle;
+pub use environment::{ENTER, Environment};
 pub use error::Error;
 pub use git::Oid;
 pub use landing::{Candidate, Edits, Landings};
 pub use lent::{Owner, Workspace};
+pub use own_jj::run_jj;
 pub use pool::{Pool, PoolOptions};
+pub use program::REDIRECTS;
 pub use records::Lock;
 pub use repo::{Kind, Repo};
 pub use snapshot::Snapshot;
-pub use turns::{TURN, run_jj};
 pub use upkeep::{Leftover, LeftoverKind, cleanup_all};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

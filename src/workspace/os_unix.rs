@@ -39,3 +39,19 @@ pub fn inherit_permissions(file: &Path, old: &Metadata, executable: Option<bool>
 pub fn allow_removal(dir: &Path) -> io::Result<()> {
     fs::set_permissions(dir, Permissions::from_mode(0o700))
 }
+
+pub fn link_python(python: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(python, link)
+}
+
+/// The room that is left on the file system of `dir`.
+pub fn free_bytes(dir: &Path) -> u64 {
+    let Ok(path) = std::ffi::CString::new(dir.as_os_str().as_bytes()) else { return u64::MAX };
+    // SAFETY: all zeroes are a valid `statvfs`, and both pointers outlive the call.
+    let (status, found) = unsafe {
+        let mut found = std::mem::zeroed::<libc::statvfs>();
+        (libc::statvfs(path.as_ptr(), &mut found), found)
+    };
+    let free = u128::from(found.f_bavail) * u128::from(found.f_frsize);
+    if status == 0 && found.f_blocks > 0 { free.try_into().unwrap_or(u64::MAX) } else { u64::MAX }
+}

@@ -32,3 +32,18 @@ pub fn inherit_permissions(_file: &Path, _old: &Metadata, _executable: Option<bo
 pub fn allow_removal(_dir: &Path) -> io::Result<()> {
     Ok(())
 }
+
+/// A virtual environment starts its Python through a launcher that comes with Python.
+pub fn link_python(python: &Path, link: &Path) -> io::Result<()> {
+    let launchers = python.with_file_name("Lib").join("venv/scripts/nt");
+    let launcher = ["venvlauncher.exe", "python.exe"]
+        .map(|name| launchers.join(name))
+        .into_iter()
+        .find(|it| it.exists());
+    std::fs::copy(launcher.as_deref().unwrap_or(python), link.with_added_extension("exe")).map(drop)
+}
+
+/// Only the setting `maxCopy` bounds copies here.
+pub fn free_bytes(_dir: &Path) -> u64 {
+    u64::MAX
+}

@@ -1,18 +1,19 @@
 //! The [`Pool`] of one checkout: where its records lie, and how a workspace is lent.
 //!
 //! Under `<home>/workspaces/<checkout>/` are `slots/` (the directories), `changes/`, `applied/` and
-//! `patches/` (their results), and `scan/` (the private index of the user's checkout).
+//! `patches/` (their results), `scan/` (the private index of the user's checkout), and `objects/`
+//! (the git objects that stay out of the user's repository).
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::error::At;
 use super::git::Git;
-use super::lent::{Lease, Term};
 use super::records::{self, Lock};
-use super::snapshot::{Shared, now};
-use super::{Owner, Repo, Result, Snapshot, Workspace};
+use super::snapshot::Latest;
+use super::{Repo, Result};
 use crate::home::Home;
+use crate::settings::Settings;
 
 pub(super) const DIRECTORY: &str = "workspaces";
 
@@ -22,11 +23,30 @@ pub struct PoolOptions {
     pub max_idle: usize,
     /// A shell command run once in each new workspace.
     pub setup: Option<String>,
+    /// Whether the kernel keeps commands out of the checkout, where it can.
+    pub confine: bool,
+    /// The most bytes of ignored files that are copied into one workspace.
+    pub max_copy: u64,
+    /// The `ypi` program, which commands in a workspace call.
+    pub program: PathBuf,
 }
 
+impl PoolOptions {
+    pub fn of(settings: &Settings, program: PathBuf) -> Self {
+        Self {
+            max_idle: settings.max_workspaces,
+            setup: settings.workspace_setup.clone(),
+            confine: settings.confine,
+            max_copy: settings.max_copy.unwrap_or(u64::MAX),
+            program,
+        }
+    }
+}
+
+/// The default settings, in the `ypi` program.
 impl Default for PoolOptions {
     fn default() -> Self {
-        Self { max_idle: 16, setup: None }
+        Self::of(&Settings::default(), std::env::current_exe().unwrap_or_default())
     }
 }
 
@@ -37,9 +57,11 @@ pub struct Pool(pub(super) Arc<State>);
 pub(super) struct State {
     pub home: Home,
     pub options: PoolOptions,
-    pub snapshots: Shared,
+    pub snapshots: Latest,
     repo: Repo,
-    name: String,
+    dir: PathBuf,
+    /// The objects of the pool on whose behalf this one looks at another checkout.
+    borrowed_objects: Option<PathBuf>,
     git: OnceLock<Git>,
 }
 
@@ -50,58 +72,30 @@ pub(super) fn name_for(dir: &Path) -> String {
 
 impl Pool {
     pub fn new(home: Home, repo: Repo, options: PoolOptions) -> Self {
-        let name = name_for(repo.root());
-        Self(Arc::new(State {
-            home,
-            options,
-            snapshots: Shared::default(),
-            repo,
-            name,
-            git: OnceLock::new(),
-        }))
+        Self::borrowing(home, repo, options, None)
+    }
+
+    fn borrowing(home: Home, repo: Repo, options: PoolOptions, borrowed_objects: Option<PathBuf>) -> Self {
+        let dir = crate::home::real_path(home.path()).join(DIRECTORY).join(name_for(repo.root()));
+        let (snapshots, git) = Default::default();
+        Self(Arc::new(State { home, options, snapshots, repo, dir, borrowed_objects, git }))
+    }
+
+    /// The pool of another checkout of the same repository. It can read this one's objects.
+    pub(super) fn of_checkout(&self, repo: Repo) -> Self {
+        if repo.root() == self.repo().root() {
+            return self.clone();
+        }
+        Self::borrowing(self.0.home.clone(), repo, self.0.options.clone(), Some(self.path("objects")))
     }
 
     pub fn repo(&self) -> &Repo {
         &self.0.repo
     }
 
-    /// Lends a workspace that holds `snapshot`. If this process dies, [`Pool::recover`] finishes it.
-    pub fn checkout(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
-        self.lend(snapshot, owner, Term::Child)
-    }
-
-    pub(super) fn lend(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
-        let message = owner.message();
-        let (slot, lock, mirror) = self.prepare_slot(&snapshot.base, &message)?;
-        let lease = || {
-            if let Some(change) = &snapshot.resumes {
-                slot.files()?.reset(&change.stored.result.tree)?;
-            }
-            let lease = Lease {
-                id: crate::ids::random_hex(8),
-                submodules: slot.empty_submodules()?,
-                base: snapshot.base.clone(),
-                resumes: snapshot.resumes.as_ref().map(|change| change.id.clone()),
-                source: snapshot.source.clone(),
-                since: now(),
-                childs_index: slot.childs_index().and_then(|index| records::stamp(&index)),
-                owner,
-                term,
-                mirror,
-            };
-            records::write(&slot.lease_file(), &lease).map(|()| lease)
-        };
-        match lease() {
-            Ok(lease) => {
-                Ok(Workspace::new(slot, (!matches!(lease.term, Term::Held(_))).then_some(lock), &lease))
-            }
-            Err(error) => slot.give_up(error),
-        }
-    }
-
+    /// A path in the pool's directory, with links resolved.
     pub(super) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        let dir = self.0.home.path().join(DIRECTORY).join(&self.0.name).join(name);
-        std::path::absolute(&dir).unwrap_or(dir)
+        self.0.dir.join(name)
     }
 
     pub(super) fn lock(&self, name: &str) -> Result<Lock> {
@@ -114,11 +108,11 @@ impl Pool {
         if let Some(git) = self.0.git.get().filter(|_| self.path("repo.json").exists()) {
             return Ok(git);
         }
-        let git = Git::open(self.repo())?;
+        let git = Git::open(self.repo(), self.path("objects"), self.0.borrowed_objects.as_deref())?;
         // Writing only once lets clean-up and discard work on a full disk.
         let known = records::read::<Repo>(&self.path("repo.json"))?;
-        if known.is_none_or(|known| known.kind() != self.repo().kind()) {
-            for part in ["slots", "changes", "applied", "patches", "scan"] {
+        if known.is_none_or(|known| known.kind() != self.repo().kind()) || !git.own_objects.exists() {
+            for part in ["slots", "changes", "applied", "patches", "scan", "objects"] {
                 self.0.home.dir(self.path(part)).at(&self.path(part))?;
             }
             // The home may itself lie in a checkout, such as one of dotfiles.

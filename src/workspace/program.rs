@@ -4,14 +4,22 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use super::error::At;
-use super::{Error, Repo, Result, TURN, os};
+use super::{Error, Repo, Result, os};
 
 /// Variables that redirect git, as set for a hook or an alias that starts Pi.
-pub const REDIRECTS: [&str; 6] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"];
+pub const REDIRECTS: [&str; 8] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+];
 
 /// Variables that change how git reads a path or prints a patch.
 const DIALECTS: [&str; 5] = [
@@ -34,10 +42,9 @@ impl Call {
     pub fn new(repo: &Repo, program: &'static str, dir: &Path, options: &[String], args: &[&str]) -> Self {
         let mut command = Command::new(program);
         command.current_dir(dir).args(options).args(args).envs(repo.env.iter().cloned());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0");
-        // The caller has the turn already, and may be a command in an agent's shell.
-        for name in REDIRECTS.iter().chain(&DIALECTS).chain(&[TURN]) {
+        for name in REDIRECTS.iter().chain(&DIALECTS) {
             command.env_remove(name);
         }
         os::shield(&mut command);
@@ -60,6 +67,7 @@ impl Call {
     }
 
     pub fn input(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.command.stdin(Stdio::piped());
         self.input = Some(bytes.into());
         self
     }
@@ -68,6 +76,23 @@ impl Call {
     pub fn input_paths<P: AsRef<Path>>(self, paths: impl IntoIterator<Item = P>) -> Self {
         let ended = |path: P| [path.as_ref().as_os_str().as_encoded_bytes(), b"\0"].concat();
         self.input(paths.into_iter().flat_map(ended).collect::<Vec<_>>())
+    }
+
+    pub fn stdin(mut self, file: std::fs::File) -> Self {
+        self.command.stdin(file);
+        self
+    }
+
+    /// Drops the output, so that nothing waits for a daemon that the process starts.
+    pub fn silent(mut self) -> Self {
+        self.command.stdout(Stdio::null()).stderr(Stdio::null());
+        self
+    }
+
+    /// Starts a process that answers on its standard output what is asked on its standard input.
+    pub fn start(mut self) -> Result<Child> {
+        let started = self.command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn();
+        started.map_err(|source| Error::Start { program: self.program, source })
     }
 
     pub fn stdout(mut self, file: std::fs::File) -> Self {
@@ -81,8 +106,7 @@ impl Call {
         if let Some(dir) = self.command.get_current_dir() {
             dir.metadata().at(dir)?;
         }
-        let stdin = if self.input.is_some() { Stdio::piped() } else { Stdio::null() };
-        let mut child = self.command.stdin(stdin).spawn().map_err(failed)?;
+        let mut child = self.command.spawn().map_err(failed)?;
         std::thread::scope(|scope| {
             if let Some((mut pipe, input)) = child.stdin.take().zip(self.input.as_ref()) {
                 // A process that stops reading says why in its exit status.

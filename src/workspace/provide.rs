@@ -1,198 +1,269 @@
-//! Brings in the ignored files that a child needs to run the tests: every `node_modules`, and what
-//! `.worktreeinclude` names. They are copied, never linked, so that nothing a child does to them
-//! reaches the user's; a kept workspace copies only what differs.
+//! Brings in the ignored files that a child needs to build and test: dependencies, build output and
+//! caches, and what `.worktreeinclude` or a variable names. They are copied, never linked, so that
+//! nothing a child does to them reaches the user's.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
-use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::atomic::Ordering;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use super::error::At;
+use super::environment::named_paths;
+use super::error::{At, listed};
 use super::files::Files;
-use super::lent::Lease;
-use super::program::together;
-use super::{Error, Kind, Result, Workspace, os, records};
+use super::mirror::Mirror;
+use super::python::is_environment;
+use super::{Result, Workspace, os, records};
 
-/// Build caches that tools keep in `node_modules`. Each workspace has its own.
-const CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
+const DEPENDENCIES: [&str; 6] = ["node_modules", "vendor", ".yarn", ".pnp.cjs", ".pnp.loader.mjs", ".bundle"];
+const OUTPUT_DIRECTORIES: [&str; 12] = [
+    "dist",
+    "build",
+    "out",
+    "lib",
+    "es",
+    "esm",
+    "cjs",
+    "target",
+    "generated",
+    "__generated__",
+    ".svelte-kit",
+    ".nuxt",
+];
+/// Of code and metadata that a build writes beside the sources.
+const OUTPUT_EXTENSIONS: [&str; 20] = [
+    "egg-info",
+    "py",
+    "pyi",
+    "so",
+    "pyd",
+    "dylib",
+    "dll",
+    "node",
+    "wasm",
+    "js",
+    "mjs",
+    "cjs",
+    "ts",
+    "mts",
+    "cts",
+    "tsbuildinfo",
+    "rs",
+    "go",
+    "c",
+    "h",
+];
+/// A directory with one of these builds the sources at the absolute path where it was configured.
+const CONFIGURED: [&str; 3] = ["CMakeCache.txt", "build.ninja", "config.status"];
+const CACHE_DIRECTORIES: [&str; 4] = [".cache", ".gradle", ".turbo", ".parcel-cache"];
 
-impl Workspace {
-    /// Must precede every shell command, or other program, in the workspace. Only the first call does any work.
-    pub fn prepare_shell(&self) -> Result<()> {
-        let _only_one = self.preparing.lock();
-        if self.is_prepared() {
+/// Why something ignored is brought in. Where not all fits, the earlier kinds go first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    PythonEnvironment,
+    Named,
+    Dependency,
+    Output,
+    /// Copied only into a workspace that has none of its own.
+    Cache,
+}
+
+fn is_tagged_cache(dir: &Path) -> bool {
+    ["CACHEDIR.TAG", ".rustc_info.json"].iter().any(|tag| dir.join(tag).exists()) && !is_environment(dir)
+}
+
+fn is_configured(dir: &Path) -> bool {
+    CONFIGURED.iter().any(|name| dir.join(name).exists())
+}
+
+/// Whether the directory's tool checks what is in it against the sources, so that it may outlive a child.
+pub fn is_build_cache(dir: &Path) -> bool {
+    is_tagged_cache(dir)
+        || is_configured(dir)
+        || CACHE_DIRECTORIES.iter().any(|name| dir.ends_with(name) && dir.is_dir())
+}
+
+fn need_of(path: &Path) -> Option<Need> {
+    let is_among = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
+    let is_output =
+        || match path.extension().is_some_and(|it| OUTPUT_EXTENSIONS.iter().any(|known| it == *known)) {
+            false if path.is_dir() && is_among(&OUTPUT_DIRECTORIES) => {
+                !is_configured(path)
+                    && !records::list(path).unwrap_or_default().iter().any(|it| is_configured(it))
+            }
+            has_extension => has_extension,
+        };
+    if is_environment(path) {
+        Some(Need::PythonEnvironment)
+    } else if is_among(&DEPENDENCIES) || path.parent().is_some_and(|dir| dir.ends_with(".yarn")) {
+        Some(Need::Dependency)
+    } else if is_tagged_cache(path) {
+        // Those of tox and nox hold environments with the user's code installed.
+        (!is_among(&[".tox", ".nox"])).then_some(Need::Cache)
+    } else {
+        is_output().then_some(Need::Output)
+    }
+}
+
+/// Copies what fits in the setting `maxCopy` and on the disk, and remembers what did not.
+pub struct Copier<'a> {
+    workspace: &'a Workspace,
+    bytes_left: u64,
+    before_sources: SystemTime,
+    pub too_large: Vec<PathBuf>,
+}
+
+impl Copier<'_> {
+    pub fn copy(&mut self, from: &Path, to: &Path, need: Need) -> Result<()> {
+        if need == Need::Cache && to.is_dir() && !to.is_symlink() {
             return Ok(());
         }
-        // Another process may have prepared a held workspace, whose agent has installed more since.
-        let done = self.slot.dir.join("prepared");
-        if !fs::read_to_string(&done).is_ok_and(|lease| lease == self.lease_id) {
-            let lease = self.lease()?;
-            records::replace(&self.slot.dir.join("shell"), self.lease_id.as_bytes())?;
-            let repo = self.slot.pool.repo();
-            let imitate_git = || {
-                self.slot.imitate_git(&lease.base)?;
-                let childs_index = records::stamp(&self.root().join(".git/index"));
-                records::write(&self.slot.lease_file(), &Lease { childs_index, ..lease })
-            };
-            let is_colocated = repo.kind() == Kind::Jj && repo.has_git();
-            let (imitated, provided) = together(|| is_colocated.then(imitate_git), || self.provide());
-            imitated.transpose().and(provided)?;
-            self.run_setup()?;
-            records::replace(&done, self.lease_id.as_bytes())?;
+        // A link to a directory elsewhere would be shared with the user.
+        let real = dunce::canonicalize(from).unwrap_or(from.to_owned());
+        let leaves = from.is_symlink() && !real.starts_with(&self.workspace.surroundings.source);
+        let latest = (need >= Need::Output).then_some(self.before_sources);
+        let planned =
+            Mirror::plan(self.workspace, [if leaves { &real } else { from }, to], latest, self.bytes_left)?;
+        match planned.filter(|it| it.bytes_to_copy <= os::free_bytes(&self.workspace.slot.dir) / 2) {
+            Some(mirror) => {
+                self.bytes_left -= mirror.bytes;
+                records::create_parent(to)?;
+                mirror.run()
+            }
+            None => {
+                self.too_large
+                    .push(from.strip_prefix(&self.workspace.surroundings.source).unwrap_or(from).into());
+                records::remove(to)
+            }
         }
-        self.prepared.store(true, Ordering::Release);
-        Ok(())
     }
+}
 
-    /// Whether anything but file tools may have run here, also in a process that has died.
-    pub(super) fn had_shell(&self) -> bool {
-        fs::read_to_string(self.slot.dir.join("shell")).is_ok_and(|lease| lease == self.lease_id)
-    }
-
-    pub(super) fn is_prepared(&self) -> bool {
-        self.prepared.load(Ordering::Acquire)
-    }
-
-    pub(super) fn source_for_children(&self) -> PathBuf {
-        if self.is_prepared() { self.root().to_owned() } else { self.source.clone() }
-    }
-
-    /// What was last brought in, relative to the root.
+impl Workspace {
+    /// What was brought in or has outlived an earlier child, relative to the root. It is never part of a change.
     pub(super) fn provided(&self) -> Result<Vec<PathBuf>> {
         Ok(records::read(&self.slot.dir.join("provided.json"))?.unwrap_or_default())
     }
 
-    fn provide(&self) -> Result<()> {
-        let files = self.slot.files()?;
-        let mut wanted = self.wanted(&Files { root: self.source.clone(), ..files.clone() })?;
-        let written = self.written.lock().clone();
-        wanted.retain(|path| !written.contains(path));
-        let mut outdated = self.provided()?;
-        let still_wanted = wanted.iter().collect::<HashSet<_>>();
-        outdated.retain(|path| !still_wanted.contains(path) && !written.contains(path));
-        if !outdated.is_empty() {
-            files.ignored(&outdated)?.iter().try_for_each(|path| records::remove(&self.root().join(path)))?;
-        }
-        // They stay out of the change even if the child rewrites `.gitignore`.
-        files.ignore(&wanted)?;
-        records::write(&self.slot.dir.join("provided.json"), &wanted)?;
-        for path in wanted.iter().chain(&self.submodules) {
-            let inside = self.root().join(path);
-            if self.map(&inside.with_file_name("")).starts_with(self.root()) {
-                records::create_parent(&inside)?;
-                self.mirror_path(path)?;
-            }
-        }
-        Ok(())
+    pub(super) fn set_provided(&self, paths: &[PathBuf]) -> Result<()> {
+        let paths = paths.iter().filter_map(|path| path.to_str()).collect::<Vec<_>>();
+        records::write(&self.slot.dir.join("provided.json"), &paths)
     }
 
-    fn wanted(&self, source: &Files) -> Result<Vec<PathBuf>> {
-        let untracked =
-            |more: &[&str]| source.call(&[&["ls-files", "-z", "--others", "--ignored"], more].concat());
-        let ignored = untracked(&["--exclude-standard", "--directory"]).paths()?;
+    pub(super) fn copier(&self) -> Copier<'_> {
+        let first_filled = records::stamp(&self.slot.dir.join("filled")).map_or(SystemTime::now(), |it| it.1);
+        let started =
+            self.lease().map_or(first_filled, |it| SystemTime::UNIX_EPOCH + Duration::from_secs(it.since));
+        let before_sources = first_filled.min(started) - Duration::from_secs(2);
+        Copier {
+            workspace: self,
+            bytes_left: self.slot.pool.0.options.max_copy,
+            before_sources,
+            too_large: Vec::new(),
+        }
+    }
+
+    /// Returns the Python environments among what is wanted, which are not copied.
+    pub(super) fn provide(&self, copier: &mut Copier) -> Result<Vec<PathBuf>> {
+        let (source, written) = (&self.surroundings.source, self.written.lock().clone());
+        let mut wanted = self.wanted()?;
+        wanted.retain(|path, _| !written.contains(path));
+        let outputs = self.valid_setup_outputs()?;
+        let (mut provided, outdated): (Vec<_>, Vec<_>) = self.provided()?.into_iter().partition(|path| {
+            wanted.contains_key(path) || outputs.contains(path) || is_build_cache(&self.root().join(path))
+        });
+        outdated.iter().try_for_each(|path| self.remove_unless_written(path))?;
+        let submodules = self.lease()?.submodules;
+        provided.extend(wanted.keys().cloned());
+        provided.sort();
+        provided.dedup();
+        self.set_provided(&provided)?;
+        self.exclude_from_own_git(&provided)?;
+        wanted.retain(|path, need| *need < Need::Output || !outputs.contains(path));
         let mut wanted =
-            ignored.iter().filter(|path| path.ends_with("node_modules")).cloned().collect::<Vec<_>>();
+            wanted.into_iter().chain(submodules.into_iter().map(|it| (it, Need::Named))).collect::<Vec<_>>();
+        // A directory above may be a link in the child's files.
+        wanted.retain(|(path, _)| {
+            crate::home::real_path(&self.root().join(path).with_file_name("")).starts_with(self.root())
+        });
+        wanted.sort_by_key(|(_, need)| *need);
+        let (environments, copied): (Vec<_>, Vec<_>) =
+            wanted.into_iter().partition(|(_, need)| *need == Need::PythonEnvironment);
+        copied
+            .iter()
+            .try_for_each(|(path, need)| copier.copy(&source.join(path), &self.root().join(path), *need))?;
+        Ok(environments.into_iter().map(|(path, _)| path).collect())
+    }
+
+    fn remove_unless_written(&self, path: &Path) -> Result<()> {
+        let (own, written) = (self.root().join(path), self.written.lock().clone());
+        if !written.iter().any(|it| it.starts_with(path)) {
+            return records::remove(&own);
+        }
+        let names = records::list(&own)?.into_iter().filter_map(|it| Some(path.join(it.file_name()?)));
+        names.into_iter().try_for_each(|path| self.remove_unless_written(&path))
+    }
+
+    fn wanted(&self) -> Result<BTreeMap<PathBuf, Need>> {
+        let pool = &self.slot.pool;
+        let ignore_file = self.slot.state("ignore");
+        let source = Files { root: self.surroundings.source.clone(), ignore_file, ..self.slot.files()? };
+        source.ignore([])?;
+        let mut ignored = source.list(&["--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let untracked = source.list(&["--others", "--exclude-standard", "--directory"])?;
+        ignored.extend(untracked.into_iter().filter(|path| is_environment(&source.root.join(path))));
+        let mut wanted = ignored
+            .iter()
+            .filter_map(|it| Some((it.clone(), need_of(&source.root.join(it))?)))
+            .collect::<BTreeMap<_, _>>();
+        let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
+        let hooks = pool.git()?.repository_setting(&["--path", "core.hooksPath"])?;
+        let hooks = hooks.map(|dir| pool.repo().root().join(dir).to_string_lossy().into_owned());
+        let variables =
+            pool.repo().variables().into_iter().filter(|(name, _)| super::environment::is_mapped(name));
+        let named = variables.map(|(_, value)| value).chain(hooks).flat_map(|value| named_paths(&value));
+        let named = named.filter_map(|path| pool.resolve(&path, |_| None).inside());
+        for path in named.chain(self.included(&source)?) {
+            let theirs = source.root.join(&path);
+            if path.ancestors().any(|above| ignored.contains(above)) && theirs.symlink_metadata().is_ok() {
+                wanted.entry(path).or_insert_with(|| need_of(&theirs).unwrap_or(Need::Named));
+            }
+        }
+        let home = crate::home::real_path(pool.0.home.path());
+        let mut outermost: Option<PathBuf> = None;
+        wanted.retain(|path, _| {
+            let theirs = source.root.join(path);
+            let is_own =
+                !source.root.starts_with(&home) && (theirs.starts_with(&home) || home.starts_with(&theirs));
+            let is_covered = outermost.as_ref().is_some_and(|above| path.starts_with(above));
+            let is_wanted = !is_own && !is_covered && !path.starts_with(".jj") && path.to_str().is_some();
+            is_wanted.then(|| outermost = Some(path.clone())).is_some()
+        });
+        Ok(wanted)
+    }
+
+    /// The untracked files that `.worktreeinclude` names.
+    fn included(&self, source: &Files) -> Result<Vec<PathBuf>> {
         let list = source.root.join(".worktreeinclude");
-        if let Some(patterns) = records::present(crate::text::read(&list)).at(&list)? {
-            let copy = self.slot.dir.join("include");
-            // A final backslash quotes the space that trimming took.
-            let lines = patterns.split(['\r', '\n']).map(str::trim);
-            let lines = lines.flat_map(|line| [line, if line.ends_with('\\') { " \n" } else { "\n" }]);
-            records::replace(&copy, lines.collect::<String>().as_bytes())?;
-            let named = untracked(&["--exclude-from"]).arg(&copy).paths()?;
-            let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
-            let home = self.slot.pool.0.home.path();
-            wanted.extend(named.into_iter().filter(|path| {
-                path.ancestors().any(|above| ignored.contains(above))
-                    && !path.iter().any(|name| name == "node_modules" || name == ".jj")
-                    && (self.source.starts_with(home) || !self.source.join(path).starts_with(home))
-            }));
-        }
-        let tidy = |path: &PathBuf| Some(path.to_str()?.trim_end_matches('/').into());
-        Ok(wanted.iter().filter_map(tidy).collect())
+        let Some(patterns) = records::present(crate::text::read(&list)).at(&list)? else {
+            return Ok(Vec::new());
+        };
+        // A final backslash quotes the space that trimming took.
+        let lines = patterns.split(['\r', '\n']).map(str::trim);
+        let lines = lines.flat_map(|line| [line, if line.ends_with('\\') { " \n" } else { "\n" }]);
+        let copy = self.slot.state("include");
+        records::create(&copy, lines.collect::<String>())?;
+        source.list(&["--others", "--ignored", "--exclude-from", &copy.to_string_lossy()])
     }
 
-    /// Makes `path` in the workspace equal to `path` in the source.
-    fn mirror_path(&self, path: &Path) -> Result<()> {
-        let (from, to) = (self.source.join(path), self.root().join(path));
-        let Some(theirs) = records::present(from.symlink_metadata()).at(&from)? else { return Ok(()) };
-        let ours = to.symlink_metadata().ok();
-        if theirs.is_dir() {
-            let is_shared =
-                |entry: &PathBuf| !CACHES.iter().chain(&[".git"]).any(|name| entry.ends_with(name));
-            let names = |dir| -> Result<HashSet<_>> {
-                let entries = records::list(dir)?.into_iter().filter(is_shared);
-                Ok(entries.filter_map(|entry| Some(entry.file_name()?.to_owned())).collect())
-            };
-            let wanted = names(&from)?;
-            if ours.is_some_and(|ours| ours.is_dir()) {
-                names(&to)?.difference(&wanted).try_for_each(|name| records::remove(&to.join(name)))?;
-            } else {
-                records::remove(&to)?;
-                fs::create_dir(&to).at(&to)?;
-            }
-            wanted.iter().try_for_each(|name| self.mirror_path(&path.join(name)))
-        } else if theirs.is_symlink() {
-            let target = self.retarget(path, fs::read_link(&from).at(&from)?);
-            if fs::read_link(&to).is_ok_and(|old| old == target) {
-                return Ok(());
-            }
-            records::remove(&to)?;
-            os::symlink(&target, &to, &from).at(&to)
-        } else if !theirs.is_file()
-            || ours.is_some_and(|ours| {
-                (ours.len(), ours.modified().ok()) == (theirs.len(), theirs.modified().ok())
-            })
-        {
-            Ok(())
-        } else {
-            records::copy(&from, &to)?;
-            // pnpm's launchers name the checkout in NODE_PATH.
-            let launcher =
-                path.parent().filter(|dir| dir.ends_with(".bin")).and_then(|_| fs::read_to_string(&to).ok());
-            let [old, new] =
-                [&self.source, self.root()].map(|root| root.join("").to_string_lossy().into_owned());
-            launcher
-                .filter(|text| text.contains(&old))
-                .map_or(Ok(()), |text| fs::write(&to, text.replace(&old, &new)).at(&to))
-        }
-    }
-
-    /// Where the copy of the link at `path` points: into the workspace if the link stays in the
-    /// source, and to the same place if it leaves.
-    fn retarget(&self, path: &Path, target: PathBuf) -> PathBuf {
-        let climbs = target.components().take_while(|step| *step == Component::ParentDir).count();
-        if target.is_relative() && climbs < path.components().count() {
-            return target;
-        }
-        self.map(&self.slot.pool.repo().root().join(path).with_file_name("").join(target))
-    }
-
-    fn run_setup(&self) -> Result<()> {
-        let Some(command) = &self.slot.pool.0.options.setup else { return Ok(()) };
-        let (done, log) = (self.slot.dir.join("setup"), self.slot.dir.join("setup.log"));
-        if fs::read_to_string(&done).is_ok_and(|ran| ran == *command) {
+    /// Tells the child and its parent.
+    pub(super) fn report_too_large(&self, paths: &[PathBuf]) -> Result<()> {
+        if paths.is_empty() {
             return Ok(());
         }
-        // A file rather than a pipe, which a daemon that the command starts would keep open.
-        let output = File::create(&log).at(&log)?;
-        let mut shell = Command::new(os::SHELL[0]);
-        shell.args([os::SHELL[1], command]).current_dir(self.root()).stdin(Stdio::null());
-        shell.stdout(output.try_clone().at(&log)?).stderr(output);
-        for (name, value) in self.env() {
-            match value {
-                Some(value) => shell.env(name, value),
-                None => shell.env_remove(name),
-            };
-        }
-        let status = shell.status().map_err(|source| Error::Start { program: os::SHELL[0], source })?;
-        if status.success() {
-            return records::replace(&done, command.as_bytes());
-        }
-        let said = crate::text::read(&log).at(&log)?;
-        let lines = said.lines().collect::<Vec<_>>();
-        let output = format!("{status}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
-        Err(Error::Setup { command: command.clone(), output })
+        let note = format!(
+            "Too large to copy into the workspace: {}. RLM_MAX_COPY and the free disk space set the limit.",
+            listed(paths)
+        );
+        self.notes.lock().push(note.clone());
+        self.tell_child(&note)
     }
 }

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::error::At;
 use super::{Error, Result, os};
 
-const VERSION: u32 = 1;
+/// Version 2 added fields with defaults, so version 1 reads the same way. Its reader must refuse
+/// version 2: it would take a workspace that is not checked out for one whose files were deleted.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -36,8 +38,11 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let unreadable = |reason: String| Error::Record { path: path.to_owned(), reason };
     let found: Versioned<serde_json::Value> =
         serde_json::from_slice(&bytes).map_err(|error| unreadable(error.to_string()))?;
-    if found.version != VERSION {
-        return Err(unreadable(format!("it has version {}, not {VERSION}", found.version)));
+    if found.version > VERSION {
+        return Err(unreadable(format!(
+            "it has version {}, and {VERSION} is the newest known",
+            found.version
+        )));
     }
     serde_json::from_value(found.record).map_err(|error| unreadable(error.to_string()))
 }
@@ -73,17 +78,35 @@ pub fn remove(path: &Path) -> Result<()> {
     fs::remove_dir(path).at(path)
 }
 
+/// A directory for files that are not finished, which goes when it is dropped.
+pub fn drafts_in(dir: &Path) -> Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("draft-").tempdir_in(dir).at(dir)
+}
+
 pub fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
 }
 
 /// Copies a file, sharing its blocks where the file system can, and keeps its modification time.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    let modified = from.metadata().and_then(|found| found.modified()).at(from)?;
+    copy_dated(from, to, from.metadata().and_then(|found| found.modified()).at(from)?)
+}
+
+pub fn copy_dated(from: &Path, to: &Path, modified: SystemTime) -> Result<()> {
     remove(to)?;
     reflink_copy::reflink_or_copy(from, to).at(to)?;
     let file = File::options().write(true).open(to).or_else(|_| File::open(to));
     file.and_then(|file| file.set_modified(modified)).at(to)
+}
+
+/// Writes a file that no other process reads yet, with the directories above it.
+pub fn create(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    create_parent(path)?;
+    fs::write(path, content).at(path)
+}
+
+pub fn append(path: &Path, bytes: &[u8]) -> Result<()> {
+    File::options().append(true).create(true).open(path).and_then(|mut file| file.write_all(bytes)).at(path)
 }
 
 /// The size and modification time of a file, which change when it does.

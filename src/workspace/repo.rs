@@ -1,11 +1,14 @@
 //! Finds the checkout that a directory lies in. A [`Repo`] is only a root and a [`Kind`], found
 //! without starting a process, because every session looks for one.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
+
+use super::records;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,8 +26,15 @@ pub struct Repo {
     pub(super) env: Vec<(OsString, OsString)>,
 }
 
+/// The checkout whose pool holds the workspace `root`.
+fn lender_of(root: &Path) -> Option<Repo> {
+    let slots = root.ancestors().nth(3).filter(|dir| dir.ends_with("slots"))?;
+    records::read(&slots.with_file_name("repo.json")).ok()?
+}
+
 impl Repo {
-    /// The nearest checkout at or above `cwd`. A colocated one counts as git where jj is not installed.
+    /// The nearest checkout at or above `cwd`. A colocated one counts as git where jj is not installed,
+    /// and so does a workspace.
     ///
     /// A repository of dotfiles in the user's home does not claim the directories below it, or
     /// every child would get a copy of the whole home.
@@ -34,7 +44,8 @@ impl Repo {
             std::env::home_dir().and_then(|home| dunce::canonicalize(home).ok()).filter(|home| *home != cwd);
         cwd.ancestors().take_while(|dir| Some(*dir) != home.as_deref()).find_map(|dir| {
             let git = dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
-            let jj = dir.join(".jj/repo").exists() && (!git || which::which("jj").is_ok());
+            let jj = dir.join(".jj/repo").exists()
+                && (!git || (lender_of(dir).is_none() && which::which("jj").is_ok()));
             let kind = if jj { Kind::Jj } else { git.then_some(Kind::Git)? };
             Some(Self { root: dir.to_owned(), kind, env: Vec::new() })
         })
@@ -61,9 +72,30 @@ impl Repo {
         self.root.join(".git").exists()
     }
 
-    /// Another checkout of the same repository.
-    pub(super) fn sibling(&self, root: PathBuf) -> Self {
-        Self { root, ..self.clone() }
+    /// Another checkout, with git as its only tool.
+    pub(super) fn git_checkout(&self, root: PathBuf) -> Self {
+        Self { root, kind: Kind::Git, env: self.env.clone() }
+    }
+
+    pub(super) fn with_env_of(self, other: &Self) -> Self {
+        Self { env: other.env.clone(), ..self }
+    }
+
+    /// If this is a workspace, the checkout that it is a copy of.
+    pub(super) fn lender(&self) -> Option<Self> {
+        lender_of(&self.root).map(|lender| lender.with_env_of(self))
+    }
+
+    /// The checkout that the user works in: this one, unless it is a workspace.
+    pub fn users_checkout(&self) -> Self {
+        self.lender().map_or_else(|| self.clone(), |lender| lender.users_checkout())
+    }
+
+    /// The variables that commands for this repository start with.
+    pub(super) fn variables(&self) -> BTreeMap<String, String> {
+        let text =
+            |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+        std::env::vars_os().chain(self.env.iter().cloned()).filter_map(text).collect()
     }
 
     /// The top directory, with symbolic links resolved.

@@ -1,46 +1,181 @@
-//! What a child starts from. A [`Snapshot`] is a commit that no branch points to; [`Shared`] lets
-//! siblings that ask at once share one scan.
+//! What a child starts from. A [`Snapshot`] is a commit that no branch points to, with the
+//! [`History`] that the child's git shows. [`Latest`] lets siblings share one scan.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::git::{Commit, Oid};
-use super::program::together;
-use super::{Change, Pool, Result, Workspace};
+use super::program::{Call, together};
+use super::records::{self, Lock};
+use super::slot::Slot;
+use super::snapshot_files::TreeReader;
+use super::{Change, Kind, Pool, Result, Workspace};
 use crate::ids::ChangeId;
 
-/// Files frozen at one moment.
-#[derive(Debug, Clone)]
-pub struct Snapshot {
-    /// What the child's change is measured against.
-    pub(super) base: Commit,
-    /// An unapplied change on `base` that the child goes on with.
-    pub(super) resumes: Option<Box<Change>>,
+/// Where the parent stands in its repository.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    /// `None` before the first commit.
+    pub head: Option<Commit>,
+    /// The full name of the checked-out branch.
+    pub branch: Option<String>,
+    /// The user's own HEAD, on which a change is published. It differs from `head` beneath a child
+    /// that has committed.
+    pub users_head: Option<Commit>,
+}
+
+impl History {
+    pub fn at(commit: &Commit, branch: Option<String>) -> Self {
+        Self { head: Some(commit.clone()), branch, users_head: Some(commit.clone()) }
+    }
+
+    /// Reads the repository in which `git` runs.
+    pub fn read(git: impl Fn(&[&str]) -> Call) -> Result<Self> {
+        let answer = git(&["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"]).text();
+        let answer = answer.unwrap_or_default();
+        let [id, tree, name] = answer.lines().collect::<Vec<_>>()[..] else {
+            return Ok(Self { branch: git(&["symbolic-ref", "-q", "HEAD"]).answer()?, ..Self::default() });
+        };
+        let head = Commit { id: Oid(id.into()), tree: Oid(tree.into()) };
+        Ok(Self::at(&head, (name != "HEAD").then(|| name.into())))
+    }
+
+    pub fn users_head_id(&self) -> Option<&Oid> {
+        self.users_head.as_ref().map(|head| &head.id)
+    }
+}
+
+/// What a workspace gets beside the files of a commit.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Surroundings {
     /// Where installed dependencies and other ignored files come from.
-    pub(super) source: PathBuf,
+    pub source: PathBuf,
+    /// The user's untracked files that are too large for a snapshot, largest first.
+    #[serde(default)]
+    pub large: Vec<String>,
+    /// The git directory of the parent, if that is a child with one.
+    #[serde(default)]
+    pub parents_git: Option<PathBuf>,
+}
+
+/// Files frozen at one moment. Clones share everything.
+#[derive(Clone)]
+pub struct Snapshot(pub(super) Arc<Frozen>);
+
+pub(super) struct Frozen {
+    /// What the child's change is measured against.
+    pub base: Commit,
+    /// An unapplied change on `base` that the child goes on with, and the files that it holds.
+    pub resumes: Option<(ChangeId, Oid)>,
+    pub history: History,
+    pub surroundings: Surroundings,
+    pub reader: Mutex<Option<TreeReader>>,
+    /// Whether the pool's own store has all that `base` adds to the user's HEAD.
+    is_retained: Mutex<bool>,
+    pub directory: Directory,
+}
+
+/// Holds the files that were read, and a copy of the parent's index. While it exists, clean-up
+/// leaves the pool's objects alone.
+pub(super) struct Directory {
+    pub slot: Slot,
+    _alive: Lock,
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // Recovery removes it otherwise.
+        self.slot.destroy().ok();
+    }
+}
+
+impl Directory {
+    fn new(pool: &Pool, parents_index: Option<&Path>) -> Result<Self> {
+        let (slot, _alive) = pool.new_slot("read")?;
+        let directory = Self { slot, _alive };
+        parents_index.filter(|it| it.exists()).map(|it| records::copy(it, &directory.index())).transpose()?;
+        Ok(directory)
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.slot.dir.join("staged")
+    }
+
+    fn freeze(self, tree: Oid, history: History, surroundings: Surroundings) -> Result<Snapshot> {
+        let base = match &history.head {
+            Some(head) if head.tree == tree => head.clone(),
+            head => {
+                let parent = head.as_ref().map(|head| &head.id);
+                self.slot.pool.git()?.commit(&tree, parent, "Uncommitted files of the parent", now())?
+            }
+        };
+        Ok(self.hold(base, None, history, surroundings))
+    }
+
+    fn hold(
+        self,
+        base: Commit,
+        resumes: Option<(ChangeId, Oid)>,
+        history: History,
+        surroundings: Surroundings,
+    ) -> Snapshot {
+        let (reader, is_retained) = Default::default();
+        Snapshot(Arc::new(Frozen {
+            base,
+            resumes,
+            history,
+            surroundings,
+            reader,
+            is_retained,
+            directory: self,
+        }))
+    }
 }
 
 impl Snapshot {
     pub fn commit(&self) -> &Oid {
-        &self.base.id
+        &self.0.base.id
+    }
+
+    /// The files that the child sees at first.
+    pub(super) fn tree(&self) -> &Oid {
+        self.0.resumes.as_ref().map_or(&self.0.base.tree, |(_, tree)| tree)
+    }
+
+    pub(super) fn pool(&self) -> &Pool {
+        &self.0.directory.slot.pool
+    }
+
+    /// git does not write a blob again that the user's repository has, even one that its next garbage
+    /// collection removes. A child that edits needs its base to the end.
+    pub(super) fn retain(&self) -> Result<()> {
+        let (git, mut is_retained) = (self.pool().git()?, self.0.is_retained.lock());
+        if !*is_retained {
+            git.retain(|args| git.call(args), self.commit(), self.0.history.users_head_id())?;
+            *is_retained = true;
+        }
+        Ok(())
     }
 }
 
-/// The latest snapshot of one directory, and when its scan began.
+/// The latest snapshot of one directory while a child uses it, and when its scan began.
 #[derive(Default)]
-pub(super) struct Shared(Mutex<Option<(Instant, Snapshot)>>);
+pub(super) struct Latest(Mutex<Option<(Instant, Weak<Frozen>)>>);
 
-impl Shared {
-    /// A scan that began after the call cannot miss an edit made before it, so it serves as well.
-    pub fn take(&self, scan: impl FnOnce() -> Result<Snapshot>) -> Result<Snapshot> {
-        let asked = Instant::now();
+impl Latest {
+    fn take(&self, not_before: Instant, scan: impl FnOnce() -> Result<Snapshot>) -> Result<Snapshot> {
         let mut latest = self.0.lock();
-        match &*latest {
-            Some((began, snapshot)) if *began > asked => Ok(snapshot.clone()),
-            _ => Ok(latest.insert((Instant::now(), scan()?)).1.clone()),
+        let recent = latest.as_ref().filter(|(began, _)| *began > not_before);
+        if let Some(shared) = recent.and_then(|(_, frozen)| frozen.upgrade()) {
+            return Ok(Snapshot(shared));
         }
+        let (began, snapshot) = (Instant::now(), scan()?);
+        *latest = Some((began, Arc::downgrade(&snapshot.0)));
+        Ok(snapshot)
     }
 }
 
@@ -51,35 +186,74 @@ pub(super) fn now() -> u64 {
 impl Pool {
     /// The files as they are now, in a parent's workspace or else in the user's checkout.
     pub fn snapshot(&self, from: Option<&Workspace>) -> Result<Snapshot> {
+        self.snapshot_since(from, Instant::now())
+    }
+
+    /// As [`Pool::snapshot`], but a scan that began after `not_before` serves as well.
+    pub fn snapshot_since(&self, from: Option<&Workspace>, not_before: Instant) -> Result<Snapshot> {
         match from {
-            Some(parent) => parent.snapshots.take(|| {
-                let lease = parent.lease()?;
-                self.freeze(parent.scan(&lease)?, Some(lease.base), parent.source_for_children())
-            }),
-            None => self.0.snapshots.take(|| {
-                let git = self.git()?;
-                let head = || if self.repo().has_git() { git.resolve("HEAD") } else { Ok(None) };
-                let (head, tree) = together(head, || self.scan_checkout());
-                self.freeze(tree?, head?, self.repo().root().to_owned())
-            }),
+            Some(parent) => parent.snapshots.take(not_before, || self.snapshot_workspace(parent)),
+            None => self.0.snapshots.take(not_before, || self.snapshot_checkout()),
         }
+    }
+
+    fn snapshot_checkout(&self) -> Result<Snapshot> {
+        let (git, has_git) = (self.git()?, self.repo().has_git());
+        let directory = Directory::new(self, Some(&*git.dir.join("index")).filter(|_| has_git))?;
+        let history = || match has_git {
+            true => History::read(|args| git.call(args)),
+            false => Ok(self.jj().parent()?.map(|head| History::at(&head, None)).unwrap_or_default()),
+        };
+        let (history, scan) = together(history, || self.scan_checkout());
+        let scan = scan?;
+        let large = scan.large.iter().filter_map(|path| path.to_str().map(String::from)).collect();
+        directory.freeze(scan.tree, history?, Surroundings { large, ..self.surroundings() })
+    }
+
+    fn snapshot_workspace(&self, parent: &Workspace) -> Result<Snapshot> {
+        let (tree, lease) = (parent.scan()?.tree, parent.lease()?);
+        let (mut history, mut surroundings) = (lease.history(), lease.surroundings);
+        let mut index = parent.snapshot.lock().as_ref().map(|it| it.0.directory.index());
+        // A parent that has wrecked its repository passes on the history that it started with.
+        if parent.had_shell()
+            && let Ok(own) = History::read(|args| parent.slot.own_git(args))
+        {
+            if let Some(head) = &own.head {
+                self.git()?.retain(|args| parent.slot.own_git(args), &head.id, history.users_head_id())?;
+            }
+            history = History { users_head: history.users_head, ..own };
+            surroundings.parents_git = Some(parent.root().join(".git"));
+            index = Some(parent.root().join(".git/index"));
+        }
+        if parent.is_prepared() {
+            surroundings.source = parent.root().to_owned();
+        }
+        Directory::new(self, index.as_deref())?.freeze(tree, history, surroundings)
     }
 
     /// The files of an unapplied change. The change made from them holds both and replaces it.
     pub fn snapshot_of(&self, id: &ChangeId) -> Result<Snapshot> {
-        let change = self.unapplied(id)?;
-        let source = self.repo().root().to_owned();
-        Ok(Snapshot { base: change.stored.base.clone(), resumes: Some(Box::new(change)), source })
+        let directory = Directory::new(self, None)?;
+        let Change { id, stored, .. } = self.unapplied(id)?;
+        Ok(match stored.workspace {
+            Some(was) => {
+                let surroundings = Surroundings { large: was.large, ..self.surroundings() };
+                directory.hold(was.base, Some((id, was.tree)), was.history, surroundings)
+            }
+            None => {
+                let history = History::at(&stored.base, None);
+                directory.hold(stored.base, Some((id, stored.result.tree)), history, self.surroundings())
+            }
+        })
     }
 
-    fn freeze(&self, tree: Oid, head: Option<Commit>, source: PathBuf) -> Result<Snapshot> {
-        let base = match head {
-            Some(head) if head.tree == tree => head,
-            _ => {
-                let parent = head.as_ref().map(|head| &head.id);
-                self.git()?.commit(&tree, parent, "Uncommitted files of the parent", now())?
-            }
-        };
-        Ok(Snapshot { base, resumes: None, source })
+    /// The files of `base`, for work on `target`, whose tip is `tip`.
+    pub(super) fn snapshot_on(&self, target: &str, tip: &Commit, base: Commit) -> Result<Snapshot> {
+        let branch = (self.repo().kind() == Kind::Git).then(|| format!("refs/heads/{target}"));
+        Ok(Directory::new(self, None)?.hold(base, None, History::at(tip, branch), self.surroundings()))
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        Surroundings { source: self.repo().root().to_owned(), large: Vec::new(), parents_git: None }
     }
 }

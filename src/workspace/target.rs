@@ -4,6 +4,7 @@
 //! a [`Move`] on disk spans both steps, so that the next start completes what a kill interrupted.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,8 +13,22 @@ use serde::{Deserialize, Serialize};
 use super::error::shown;
 use super::git::{ABSENT, Commit, Delta, Oid};
 use super::jj::quoted;
+use super::program::Call;
 use super::records::{self, Lock};
 use super::{Candidate, Error, Kind, Pool, Result};
+
+/// The files of a git directory that name the branch which is being rebased.
+const REBASES: [&str; 2] = ["rebase-merge/head-name", "rebase-apply/head-name"];
+
+/// What shows in a git directory that an operation on the checked-out branch has stopped half way.
+const OPERATIONS: [(&str, &str); 6] = [
+    ("MERGE_HEAD", "a merge"),
+    ("CHERRY_PICK_HEAD", "a cherry-pick"),
+    ("REVERT_HEAD", "a revert"),
+    ("sequencer", "a cherry-pick or revert"),
+    ("rebase-apply", "git am"),
+    ("BISECT_START", "a bisection"),
+];
 
 #[derive(Serialize, Deserialize)]
 struct Move {
@@ -27,6 +42,10 @@ impl Pool {
     pub fn current_target(&self) -> Result<Option<String>> {
         if self.repo().kind() == Kind::Git {
             let head = self.git()?.call(&["symbolic-ref", "-q", "HEAD"]).answer()?;
+            // HEAD is detached during a rebase.
+            let rebased =
+                || REBASES.iter().find_map(|file| fs::read_to_string(self.git().ok()?.dir.join(file)).ok());
+            let head = head.or_else(|| rebased().map(|name| name.trim().to_owned()));
             return Ok(head.and_then(|head| Some(head.strip_prefix("refs/heads/")?.to_owned())));
         }
         let template = r#"self.local_bookmarks().map(|it| stringify(it.name()) ++ "\n").join("")"#;
@@ -54,7 +73,7 @@ impl Pool {
         let step = Move {
             target: candidate.target.clone(),
             from: candidate.tip.clone(),
-            to: candidate.merged.clone(),
+            to: Commit { id: candidate.commit()?.clone(), tree: candidate.merged.tree.clone() },
         };
         if self.tip(&step.target)? != step.from {
             return Err(Error::Moved(step.target));
@@ -69,7 +88,18 @@ impl Pool {
             self.follow(&step)
                 .or_else(|error| self.swap(&step.target, &step.to.id, &step.from.id).and(Err(error)))
         });
-        records::remove(&journal).and(moved)
+        records::remove(&journal).and(moved)?;
+        self.run_post_commit(&step);
+        Ok(())
+    }
+
+    /// As after the user's own commit, its outcome changes nothing.
+    fn run_post_commit(&self, step: &Move) {
+        let checkout = (self.repo().kind() == Kind::Git).then(|| self.checkout_on(&step.target, &step.to.id));
+        if let Some(Ok(Some(checkout))) = checkout {
+            let (repo, args) = (checkout.repo(), ["hook", "run", "--ignore-missing", "post-commit"]);
+            Call::new(repo, "git", repo.root(), &[], &args).silent().output().ok();
+        }
     }
 
     pub(super) fn recover_landing(&self) -> Result<()> {
@@ -102,9 +132,12 @@ impl Pool {
 
     /// Fails if taking a checkout of the target from `tip` to `tree` would touch the user's edits.
     pub(super) fn check_way(&self, target: &str, tip: &Commit, tree: &Oid) -> Result<()> {
+        if let Some(operation) = self.operation_on(target)? {
+            return Err(Error::Busy { target: target.into(), operation });
+        }
         let Some(checkout) = self.checkout_on(target, &tip.id)? else { return Ok(()) };
         let files = checkout.checkout_files()?;
-        let rest = files.remaining(&tip.tree, tree, &checkout.scan_checkout()?)?;
+        let rest = files.remaining(&tip.tree, tree, &checkout.scan_checkout()?.tree)?;
         let mut blocked = rest.blocked;
         let exists = |path: &Path| files.root.join(path).symlink_metadata().is_ok_and(|it| !it.is_dir());
         let ignored = rest.free.iter().filter(|delta| delta.old_mode == ABSENT && exists(&delta.path));
@@ -120,6 +153,28 @@ impl Pool {
         if blocked.is_empty() { Ok(()) } else { Err(Error::InTheWay { files: shown(blocked) }) }
     }
 
+    /// The git operation, in any worktree, whose end or abort would set the target back.
+    fn operation_on(&self, target: &str) -> Result<Option<&'static str>> {
+        let (common, branch) = (&self.git()?.common_dir, format!("refs/heads/{target}"));
+        for dir in records::list(&common.join("worktrees"))?.into_iter().chain([common.clone()]) {
+            let names = |file: &str, name: &str| {
+                fs::read_to_string(dir.join(file)).is_ok_and(|it| it.lines().any(|line| line == name))
+            };
+            if REBASES.iter().chain(&["rebase-merge/update-refs"]).any(|file| names(file, &branch)) {
+                return Ok(Some("a rebase"));
+            }
+            let Some((_, operation)) = OPERATIONS.iter().find(|(file, _)| dir.join(file).exists()) else {
+                continue;
+            };
+            let head =
+                self.git()?.repository_call(&["symbolic-ref", "-q", "HEAD"]).env("GIT_DIR", &dir).answer()?;
+            if head.as_ref() == Some(&branch) || names("BISECT_START", target) {
+                return Ok(Some(operation));
+            }
+        }
+        Ok(None)
+    }
+
     /// The checkout that is on the target, whose tip is or just was `tip`.
     fn checkout_on(&self, target: &str, tip: &Oid) -> Result<Option<Self>> {
         if self.repo().kind() == Kind::Jj {
@@ -128,15 +183,15 @@ impl Pool {
         }
         let args = ["for-each-ref", "--format=%(worktreepath)", &format!("refs/heads/{target}")];
         let root = self.git()?.call(&args).text()?;
-        let repo = dunce::canonicalize(root).ok().map(|root| self.repo().sibling(root));
-        Ok(repo.map(|repo| Self::new(self.0.home.clone(), repo, self.0.options.clone())))
+        let repo = dunce::canonicalize(root).ok().map(|root| self.repo().git_checkout(root));
+        Ok(repo.map(|repo| self.of_checkout(repo)))
     }
 
     fn swap(&self, target: &str, from: &Oid, to: &Oid) -> Result<()> {
         let swapped = match self.repo().kind() {
             Kind::Git => {
                 let args = ["update-ref", "-m", "rlm: land", &format!("refs/heads/{target}"), &to.0, &from.0];
-                self.git()?.call(&args).text()
+                self.git()?.repository_call(&args).text()
             }
             Kind::Jj => {
                 let name = format!("exact:{}", quoted(target));
@@ -172,28 +227,23 @@ impl Pool {
             }
             .map(drop);
         }
-        let (files, now) = (checkout.checkout_files()?, checkout.scan_checkout()?);
+        let (files, now) = (checkout.checkout_files()?, checkout.scan_checkout()?.tree);
         let stage = |from: &Commit, to: &Commit| {
-            let line = |delta: Delta| {
-                let path = delta.path.as_os_str().as_encoded_bytes();
-                [format!("{:o} {}\t", delta.mode, delta.blob).as_bytes(), path, b"\0"].concat()
-            };
-            let lines =
-                files.git.deltas(&from.tree, &to.tree)?.into_iter().flat_map(line).collect::<Vec<_>>();
+            let lines = Delta::index_info(&files.git.deltas(&from.tree, &to.tree)?);
             let args = ["update-index", "--add", "--replace", "-z", "--index-info"];
-            patiently(|| files.git.call(&args).input(lines.clone()).run())
+            patiently(|| files.git.repository_call(&args).input(lines.clone()).run())
         };
         stage(&step.from, &step.to)?;
         let rest = files.remaining(&step.from.tree, &step.to.tree, &now)?;
         if let Err(error) = files.install(&now, &step.to.tree, &rest.free, &BTreeMap::new()) {
             return stage(&step.to, &step.from).and(Err(error));
         }
-        files.git.call(&["update-index", "-q", "--refresh"]).output().map(drop)
+        files.git.repository_call(&["update-index", "-q", "--refresh"]).output().map(drop)
     }
 
     /// Runs jj as the user would, so that it first takes in their edits and what git has moved.
     fn as_user(&self, args: &[&str]) -> Result<String> {
-        let _only_writer = self.turn()?;
+        let _only_writer = self.jj().lock()?;
         self.jj().call(self.repo().root(), args).text()
     }
 

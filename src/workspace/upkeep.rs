@@ -10,7 +10,7 @@ use super::lent::{Lease, Term};
 use super::pool::DIRECTORY;
 use super::records::{self, Lock};
 use super::slot::Slot;
-use super::{Change, Error, Kind, Pool, PoolOptions, Repo, Result, Workspace};
+use super::{Change, Error, Pool, PoolOptions, Repo, Result, Workspace};
 use crate::home::Home;
 
 /// How long idle workspaces and the patches of applied changes stay without `rlm_cleanup`.
@@ -34,11 +34,13 @@ pub enum LeftoverKind {
 }
 
 impl Pool {
-    /// Captures the edits that dead processes left. A workspace that cannot be captured now stays
+    /// Captures the edits that dead processes left, and returns those changes and any half applied one.
+    /// A workspace that cannot be captured now stays
     /// for the next call; that is an error only if nothing else was recovered.
     pub fn recover(&self) -> Result<Vec<Change>> {
-        let mut failure = self.recover_apply().and(self.recover_landing()).err();
-        let mut changes = Vec::new();
+        let (mut changes, applying) = (Vec::new(), self.recover_apply());
+        let mut failure =
+            applying.map(|half_applied| changes.extend(half_applied)).and(self.recover_landing()).err();
         for (slot, _) in self.slots()?.into_iter().filter(|(_, idle)| !idle) {
             match self.recover_slot(slot) {
                 Ok(change) => changes.extend(change),
@@ -55,31 +57,30 @@ impl Pool {
         }
         let lease = records::read::<Lease>(&slot.lease_file())?;
         let Some(lease) = lease.filter(|lease| lease.term != Term::Disposable && slot.root.exists()) else {
-            return slot.destroy(true).map(|()| None);
+            return slot.destroy().map(|()| None);
         };
         if lease.term != Term::Child {
             return Ok(None);
         }
         if let Some(change) = self.recorded()?.into_iter().find(|change| change.stored.lease == lease.id) {
-            if self.repo().kind() == Kind::Jj {
-                self.turn().and_then(|_only_writer| self.jj().park(&slot)).ok();
-            }
-            slot.destroy(change.stored.jj_commit.is_none())?;
+            slot.destroy()?;
             return Ok(Some(change).filter(|change| !change.applied));
         }
         // A command of the dead child may still be running there, so no other child gets it.
-        slot.spoil()?;
+        slot.forbid_reuse()?;
         Workspace::new(slot, Some(lock), &lease).finish()
     }
 
     /// Takes over the unapplied changes of a Pi that ran in `slot`, as a task's worker does. Nobody
     /// would look for them there. Returns that Pi's pool, and fails while that still needs `slot`.
     pub(super) fn inherit(&self, slot: &Slot) -> Result<Option<Self>> {
-        let Ok(root) = dunce::canonicalize(&slot.root) else { return Ok(None) };
-        let inner = Self::new(self.0.home.clone(), self.repo().sibling(root), self.0.options.clone());
-        if !inner.path("repo.json").exists() {
-            return Ok(None);
-        }
+        let inner = Self::new(
+            self.0.home.clone(),
+            self.repo().git_checkout(slot.root.clone()),
+            self.0.options.clone(),
+        );
+        let Some(repo) = records::read::<Repo>(&inner.path("repo.json"))? else { return Ok(None) };
+        let inner = Self::new(self.0.home.clone(), repo.with_env_of(self.repo()), self.0.options.clone());
         let recovered = inner.recover();
         for change in inner.recorded()?.into_iter().filter(|change| !change.applied) {
             self.take_over(&inner, &change)?;
@@ -105,7 +106,7 @@ impl Pool {
                 && let Some(_lock) = Lock::attempt(&slot.lock_file())?
                 && is_old()
             {
-                force.then(|| slot.destroy(true)).transpose()?;
+                force.then(|| slot.destroy()).transpose()?;
                 found.push(Leftover { kind: LeftoverKind::IdleWorkspace, path: slot.root });
             }
         }
@@ -116,11 +117,36 @@ impl Pool {
             found.push(Leftover { kind: LeftoverKind::AppliedChange, path });
         }
         if force {
-            let scans = records::list(&self.path("scan"))?;
-            let drafts = scans.iter().filter(|path| path.is_dir() && records::older_than(path, LONGEST_SCAN));
-            drafts.into_iter().try_for_each(|draft| records::remove(draft))?;
+            let mut drafts =
+                [records::list(&self.path("scan"))?, records::list(&self.path("objects"))?].concat();
+            drafts.retain(|path| {
+                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"draft-"))
+            });
+            drafts
+                .iter()
+                .filter(|it| records::older_than(it, LONGEST_SCAN))
+                .try_for_each(|it| records::remove(it))?;
+            self.remove_unused_objects(age)?;
         }
         Ok(found)
+    }
+
+    /// Empties the pool's own store if nothing refers to it, and nothing was scanned for `age`.
+    fn remove_unused_objects(&self, age: Duration) -> Result<()> {
+        if !records::older_than(&self.path("scan/ignore"), age)
+            || self.path("scan/last.json").exists() && !records::older_than(&self.path("scan/last.json"), age)
+        {
+            return Ok(());
+        }
+        let locks = [Lock::attempt(&self.path("apply.lock"))?, Lock::attempt(&self.path("scan.lock"))?];
+        let is_needed = ["apply.json", "move.json"].iter().any(|journal| self.path(journal).exists())
+            || !self.slots()?.is_empty()
+            || !records::list(&self.path("changes"))?.is_empty();
+        if is_needed || locks.iter().any(Option::is_none) {
+            return Ok(());
+        }
+        let unused = [records::list(&self.path("scan"))?, records::list(&self.path("objects"))?].concat();
+        unused.iter().try_for_each(|path| records::remove(path))
     }
 
     /// Bounds the disk that checkouts no longer in use take. Runs whenever the pool grows.

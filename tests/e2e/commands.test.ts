@@ -94,7 +94,7 @@ test("failures, limits and timeouts have their exit codes, and leave stdout empt
 });
 
 test("a writing child's change goes to stderr, and --patch prints it", async (t) => {
-  const script = story({ Edit: [call("write", { path: "a.txt", content: "new\n" }), "done"] });
+  const script = story({ Edit: [call("bash", { command: "echo new > a.txt" }), "done"] });
   const { w, sh } = await terminal(t, script, { repo: "git", files: { "a.txt": "old\n" } });
   const run = await sh("rlm_query Edit");
   assert.equal(run.stdout, "done\n");
@@ -322,7 +322,9 @@ test("ypi doctor passes a sound installation, and names each fault with its fix"
   const { w, sh } = await terminal(t, () => "");
   const sound = await sh("ypi doctor");
   assert.equal(sound.code, 0, sound.stdout);
-  assert.match(sound.stdout, /^(ok .*\n){10}$/);
+  assert.match(sound.stdout, /^(ok .*\n){11}$/);
+  assert.match(sound.stdout, /confinement +in force/);
+  assert.match((await sh("RLM_CONFINE=0 ypi doctor")).stdout, /^warning +confinement +Off, as you have set/m);
 
   const old = "../node_modules/@mariozechner/pi-coding-agent/cli.js";
   w.write({ [old]: "#!/bin/sh\necho 0.73.1\n", "../agent/recursive/store.sqlite": "not a database".repeat(99) });

@@ -51,6 +51,13 @@ for (const repo of ["git", "jj"] as const) {
   });
 }
 
+test("jj: a task that is longer than a command line lands", async (t) => {
+  const w = await world(t, obedient(), { repo: "jj" });
+  await plan(w, [{ body: `touch a\n${"long ".repeat(40_000)}end`, check: "true" }]);
+  assert.equal((await json(w, "run")).results[0].error, null);
+  assert.match(w.sh("jj log --no-graph -T description -r main"), /long end\n\nTask: t1\n$/);
+});
+
 test("the run names what it did not start, and the trace, the cost and the transcripts show it", async (t) => {
   const script = story({
     "has not landed": [call("rlm_query", { prompt: "Advise again" }), "Gave up"],

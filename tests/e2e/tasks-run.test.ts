@@ -102,7 +102,7 @@ test("nothing lands outside its paths, without a check, without an edit, or past
   await plan(w, [
     { body: "mkdir src; touch src/a b", paths: ["src"], check: "true" },
     { body: "touch unchecked" },
-    { body: "touch c; git add c; git commit -qm sly; git update-ref refs/heads/main HEAD", check: "test -e c" },
+    { body: "touch c; git add c; git commit -qm sly; git update-ref refs/heads/main HEAD", check: "test ! -e c" },
   ]);
   const errors = async (...args: string[]) =>
     Object.fromEntries(
@@ -153,12 +153,12 @@ test("an answer that the budget cuts off, and a bad setting, fail no task", asyn
 });
 
 test("a worker that dies returns its task, and nobody waits for its share of the budget", async (t) => {
-  const script = story({ Die: [call("bash", { command: "echo $PPID > ~/pid" }), { fault: "hang" }], Live: "Done" });
-  const w = await world(t, script, { repo: "git" });
+  const script = story({ Die: [call("bash", { command: "echo $PPID > ~/out/pid" }), { fault: "hang" }], Live: "Done" });
+  const w = await world(t, script, { repo: "git", files: { "../out/pid": "" } });
   await plan(w, [{ body: "Die" }, { body: "Live" }]);
   const running = json(w, "run", "--no-check", "--budget", "0.4");
   await until(() => w.model.count === 2);
-  process.kill(Number(w.read("../pid")), "SIGKILL");
+  process.kill(Number(w.read("../out/pid")), "SIGKILL");
   assert.match((await running).results[0].error, /^Pi was killed/);
   assert.deepEqual(await statuses(w), ["todo", "done"]);
 });
@@ -268,4 +268,22 @@ test("a live claim holds; an interrupted one keeps its work", async (t) => {
   assert.equal((await running.ended).code, 130);
   const { status, receipts } = await json(w, "show", "t1");
   assert.deepEqual([status, receipts[0].files, receipts[0].envelope.status], ["todo", ["a"], "cancelled"]);
+});
+
+test("commit hooks run as for the user's own commit, and a rejection goes back to the agent", async (t) => {
+  const w = await world(t, obedient("echo clean > code"), { repo: "git" });
+  w.write({
+    ".git/hooks/pre-commit": `#!/bin/sh
+      git diff --cached | grep debugger && { echo "No debugger, please"; exit 1; }
+      echo formatted >> code && git add code`,
+    ".git/hooks/commit-msg": '#!/bin/sh\necho "Reviewed: yes" >> "$1"',
+    ".git/hooks/post-commit": "#!/bin/sh\ngit rev-parse HEAD > ../noticed",
+  });
+  w.sh("chmod +x .git/hooks/*");
+  await plan(w, [{ body: "echo debugger > code" }]);
+  const [result] = (await json(w, "run", "--check", "grep formatted code")).results;
+  assert.match(w.model.asked("has not landed")[0].task, /No debugger, please/);
+  assert.equal(w.sh("git show main:code; git status -s"), "clean\nformatted\n");
+  assert.match(w.sh("git log -1 --format=%B"), /Task: t1\nReviewed: yes/);
+  assert.equal(w.read("../noticed").trim(), result.commit);
 });

@@ -52,12 +52,16 @@ for (const repo of ["git", "colocated", "jj"] as const) {
       const commit = either("git add -A && git commit -qm mine", "jj commit -m mine");
       const script = story({
         Delegate: query("Work"),
-        Work: [bash(`echo > one && ${commit}`), write("two", "2"), bash('echo > three; touch "$HOME/busy"; sleep 99')],
+        Work: [
+          bash(`echo > one && ${commit}`),
+          write("two", "2"),
+          bash('echo > three; touch "$HOME/signs/busy"; sleep 99'),
+        ],
       });
-      const w = await world(t, script, { files, repo });
+      const w = await world(t, script, { files: { ...files, "../signs/.keep": "" }, repo });
       const pi = w.rpc();
       await pi.send({ type: "prompt", message: "Delegate" });
-      await until(() => existsSync(join(w.dir, "busy")));
+      await until(() => existsSync(join(w.dir, "signs", "busy")));
       await pi.send({ type: "abort" });
       const { status, change } = (await until(() => pi.results[0])).structured;
       assert.deepEqual([status, change.files], ["cancelled", ["one", "three", "two"]]);
@@ -69,7 +73,8 @@ for (const repo of ["git", "colocated", "jj"] as const) {
         w.sh(`echo amended > a.txt; ${either("git commit -qa --amend -m amended", "jj squash -u")}`);
         return bash(`cat a.txt; ${either("git status -s", "jj diff -s")}`);
       };
-      const meddle = () => together(bash(either("git stash pop", "jj undo")), bash(`echo x > '${w.project}/a.txt'`));
+      const meddle = () =>
+        together(bash(either("git stash pop", "jj bookmark delete main")), bash(`echo x > '${w.project}/a.txt'`));
       const script = story({
         Delegate: query("Work", { apply: true }),
         Work: [write("src/lib.txt", "child\n"), meddle, amend],
@@ -77,12 +82,12 @@ for (const repo of ["git", "colocated", "jj"] as const) {
       const w = await world(t, script, { files, repo });
       w.sh(either("echo stashed > a.txt; git stash -q", ":"));
       const run = await w.pi("Delegate");
-      const [undo, direct] = w.model.asked("Work")[2].results;
-      assert.match(undo, /git stash|jj undo/);
+      const [own, direct] = w.model.asked("Work")[2].results;
+      assert.match(own, /No stash entries|Deleted 1 bookmark/);
       assert.match(direct, /relative/);
       assert.match(run.answer, /^a\n ?M src\/lib.txt/);
       assert.equal(w.sh("cat a.txt src/lib.txt"), "amended\nchild\n");
-      assert.match(w.sh(either("git stash list", "jj status")), /stash@\{0\}|M src\/lib.txt/);
+      assert.match(w.sh(either("git stash list", "jj bookmark list")), /^stash@\{0\}|^main: /);
     });
 
     test("a grandchild's change applies to its own parent, even with one workspace allowed", async (t) => {
@@ -151,7 +156,7 @@ for (const repo of ["git", "colocated", "jj"] as const) {
         "git for-each-ref --format='%(refname)'",
         `jj log --no-graph -r '~::@' -T 'description.first_line() ++ if(divergent, "!") ++ "\n"'`,
       );
-      assert.equal(w.sh(extra), either("refs/heads/main\n", "rlm: idle workspaces\n"));
+      assert.equal(w.sh(extra), either("refs/heads/main\n", ""));
     });
 
     test("in an npm workspaces monorepo, a child's tests run its own edits", async (t) => {
@@ -249,9 +254,9 @@ test("outside a repository a child cannot write, and the result says why", async
 });
 
 test("a child whose workspace cannot be made fails, and writes nowhere else", async (t) => {
-  const script = story({ Delegate: query("Write"), Write: [write("a.txt", "x"), bash("echo x > a.txt")] });
+  const script = story({ Delegate: query("Write"), Write: bash("echo x > a.txt") });
   const w = await world(t, script, { files, repo: "git" });
-  w.sh("echo 'a.txt filter=broken' > .git/info/attributes; git config filter.broken.required true");
+  w.sh("echo 'lines.txt filter=broken' > .git/info/attributes; git config filter.broken.required true");
   w.sh("git config filter.broken.clean cat; git config filter.broken.smudge 'echo No space left on device >&2; false'");
   const [result] = (await w.pi("Delegate")).results;
   assert.deepEqual([result.isError, result.structured.status], [true, "failed"]);
@@ -284,45 +289,25 @@ test("clean-up keeps old unapplied work, which a later Pi lists, shows and appli
   assert.deepEqual(jobs(w), []);
 });
 
-test("jj: a workspace stays usable after its jj commands ran beside someone else's", async (t) => {
-  const fork = [
-    "pwd > ~/where",
-    "before=$(jj op log --no-graph -n1 -T 'self.id()')",
-    "echo first > made.txt; jj status",
-    "for n in 1 2; do jj new --ignore-working-copy --no-edit -m $n 'root()'; done",
-    // As a command of the user's would, which started at the same moment as the first of these.
-    `jj --at-op "$before" new --no-edit 'root()'`,
-    "jj new --ignore-working-copy --no-edit -m after 'root()'",
-  ];
+test("jj: children's jj commands run side by side, each in a repository of its own", async (t) => {
+  const work = "echo > mine && jj commit --quiet -m mine && jj bookmark set --quiet main -r @-";
   const script = story({
-    Start: call("rlm_query", { prompt: "Edit" }),
-    Edit: [call("bash", { command: "sh ~/fork.sh && echo last > made.txt" }), "done"],
+    Start: together(...range(4).map((n) => query(`Write number ${n}`))),
+    Write: [meeting(4, () => bash(`${work}; jj log -Gr 'all()' -T description`)), ({ results }) => results[0]],
   });
-  const w = await world(t, script, { repo: "jj", files: { "../fork.sh": fork.join("\n") } });
-  const [{ text, structured }] = (await w.pi("Start")).results;
-  assert.equal(structured.status, "ok", text);
-  assert.match(w.read(structured.change.patch_file), /^\+last$/m);
-  assert.equal(w.sh(`jj file show -r ${structured.change.id} made.txt`), "last\n");
-  // Had jj refused to look at that workspace, it would have been given up for another.
-  assert.ok(existsSync(w.read("../where").trim()));
+  const w = await world(t, script, { repo: "jj", files });
+  const answers = (await w.pi("Start")).results.map(({ structured }) => structured.answer.trim());
+  assert.deepEqual(answers, Array(4).fill("mine\nfirst"));
+  assert.equal(w.sh("jj log -Gr main -T description"), "first\n");
 });
 
-test("jj: agents' jj commands take turns, and one that waits for its input holds nobody up for long", async (t) => {
-  // An editor that starts while another is open finds the directory, and fails.
-  const editor = "mkdir ~/turn && sleep 0.3 && jj status --ignore-working-copy >/dev/null && rmdir ~/turn";
-  const alone = `JJ_EDITOR="sh $HOME/editor.sh" jj describe --quiet`;
-  const piped = `(sleep 0.5; jj log -Gr @ -T '"piped"') | jj describe --quiet --stdin; jj log -Gr @ -T description`;
-  const script = story({
-    Start: [together(...range(4).map((n) => query(`Write number ${n}`))), query("Pipe")],
-    Write: [
-      meeting(4, () => bash(`${alone} && echo alone; jj unknown 2>/dev/null; echo $?`)),
-      ({ results }) => results[0],
-    ],
-    Pipe: [bash(piped), ({ results }) => results[0]],
-  });
-  const w = await world(t, script, { repo: "jj", files: { "../editor.sh": editor } });
-  const answers = (await w.pi("Start")).results.map(({ structured }) => structured.answer.trim());
-  assert.deepEqual(answers, [...Array(4).fill("alone\n2"), "piped"]);
+test("a slow setup command ends with the child's timeout, and Pi exits", async (t) => {
+  const script = story({ Start: query("Work"), Work: bash("true") });
+  const settings = { recursive: { workspaceSetup: "sleep 987 & sleep 987" } };
+  const w = await world(t, script, { repo: "git", files, settings });
+  const [result] = (await w.pi("Start", { RLM_TIMEOUT: "2" })).results;
+  assert.equal(result.structured.status, "timeout");
+  assert.equal(w.sh("pgrep -f '^sleep 987' || true"), "");
 });
 
 test("colocated: a commit and a staged file that jj has not seen yet stay as git has them", async (t) => {

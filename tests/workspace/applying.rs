@@ -2,7 +2,7 @@
 
 use pi_recursive::workspace::Error;
 
-use crate::project::{Flavor, Project, owner};
+use crate::project::{Flavor, Project, options, owner};
 
 everywhere!(
     eight_edits_to_one_file_all_apply,
@@ -22,7 +22,7 @@ fn eight_edits_to_one_file_all_apply(project: Project) {
     project.sh(&edit_line(1, "parent"));
     std::thread::scope(|scope| {
         for change in &changes {
-            let pool = project.pool_at(&project.root, Default::default());
+            let pool = project.pool_at(&project.root, options());
             scope.spawn(move || pool.apply(&change.id, None).unwrap());
         }
     });

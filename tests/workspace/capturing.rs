@@ -4,14 +4,14 @@ use std::fs;
 
 use pi_recursive::workspace::Error;
 
-use crate::project::{Project, listing, owner};
+use crate::project::{Flavor, Project, listing, options, owner};
 
 everywhere!(
     the_child_sees_the_files_as_they_are,
     every_kind_of_file_survives,
     the_childs_own_commits_are_one_change,
     the_parent_amends_while_the_child_runs,
-    a_reused_workspace_keeps_only_ignored_files,
+    a_reused_workspace_keeps_only_build_caches,
     children_without_a_shell_share_a_workspace_in_turn,
     an_idle_workspace_is_checked_after_a_while,
     a_resumed_child_ends_with_one_change,
@@ -19,6 +19,8 @@ everywhere!(
     tracked_files_count_although_ignored,
     a_child_that_wrecks_its_repository_loses_nothing,
     sixteen_children_start_at_once,
+    a_file_that_git_cannot_store_is_named_and_blocks_no_other,
+    object_names_may_be_sha256,
 );
 
 pub const EVERY_KIND: &str = r#"
@@ -38,7 +40,10 @@ fn the_child_sees_the_files_as_they_are(project: Project) {
     let (files, before) = (project.files(), project.sh(state));
     let child = project.child();
     assert_eq!(listing(child.root()), files);
-    assert_eq!(project.sh_in(&child, project.either("git status -s", "jj diff -s")), "");
+    let uncommitted = project.either("git status -s", "jj diff -s");
+    let expected =
+        project.either(" M a.txt\n D lines.txt\n?? big\n?? new.txt", "M a.txt\nD lines.txt\nA new.txt");
+    assert_eq!(project.sh_in(&child, &format!("{uncommitted} 2> /dev/null")), expected);
     assert!(child.finish().unwrap().is_none());
     assert!(matches!(child.finish(), Err(Error::Finished)));
     assert_eq!(project.files(), files);
@@ -80,7 +85,7 @@ fn the_childs_own_commits_are_one_change(project: Project) {
         assert!(!project.clutter().contains("mine"), "{}", project.clutter());
         project.sh(&format!("jj squash --from {} -u", change.id));
         assert!(project.pool.changes().unwrap()[0].applied);
-        assert_eq!(project.clutter(), "rlm: idle workspaces;");
+        assert_eq!(project.clutter(), "");
     }
     assert_eq!(project.sh("cat one two three a.txt"), "1\n2\n3\na");
 }
@@ -92,21 +97,23 @@ fn the_parent_amends_while_the_child_runs(project: Project) {
     project.sh(project.either("git commit -qa --amend -m amended", "jj squash -u"));
     project.sh_in(&child, "echo child > src/lib.txt");
     let status = project.sh_in(&child, project.either("git status -s", "jj diff -s"));
-    assert_eq!((status.trim(), &*project.sh_in(&child, "cat a.txt")), ("M src/lib.txt", "first"));
+    assert_eq!(status.split_whitespace().collect::<Vec<_>>(), ["M", "a.txt", "M", "src/lib.txt"]);
+    assert_eq!(project.sh_in(&child, "cat a.txt"), "first");
     project.pool.apply(&child.finish().unwrap().unwrap().id, None).unwrap();
     assert_eq!(project.sh("cat a.txt src/lib.txt"), "second\nchild");
     project.sh(project.either("git status", "jj status"));
 }
 
-fn a_reused_workspace_keeps_only_ignored_files(project: Project) {
+fn a_reused_workspace_keeps_only_build_caches(project: Project) {
     let first = project.child();
-    let script = "echo x > a.txt; rm lines.txt; echo n > new; mkdir build hollow; echo c > build/cache";
+    let script = "echo x > a.txt; rm lines.txt; echo n > new; mkdir build hollow; echo c > build/CACHEDIR.TAG
+        echo invented > .env; mkdir node_modules; echo invented > node_modules/api.js";
     project.sh_in(&first, &format!("{script}; echo hidden >> .gitignore; echo h > hidden"));
     project.sh_in(&first, project.either("git add new; git bisect start", "jj commit -m x"));
     first.finish().unwrap();
     let second = project.child();
     assert_eq!(second.root(), first.root());
-    assert_eq!(project.sh_in(&second, "cat build/cache; rm -r build; ls"), "c\na.txt\nlines.txt\nsrc");
+    assert_eq!(project.sh_in(&second, "cat build/CACHEDIR.TAG; rm -r build; ls"), "c\na.txt\nlines.txt\nsrc");
     assert_eq!(listing(second.root()), project.files());
     let status = project.either("git status -s; git status | grep bisect || :", "jj diff -s");
     assert_eq!(project.sh_in(&second, status), "");
@@ -210,9 +217,8 @@ fn tracked_files_count_although_ignored(project: Project) {
     let track = project.either("git add -f", "jj file track --include-ignored");
     project.sh(&format!("mkdir build; echo old > build/kept; echo o > build/out; {track} build/kept"));
     project.commit();
-    let change = project.change(&format!(
-        "test ! -e build/out; echo new >> build/kept; echo f > build/forced; {track} build/forced"
-    ));
+    let change =
+        project.change(&format!("echo new >> build/kept; echo f > build/forced; {track} build/forced"));
     assert_eq!(change.files, ["build/forced", "build/kept"]);
     if !project.is_git() {
         assert_eq!(project.sh(&format!("jj diff -s -r {}", change.id)), "A build/forced\nM build/kept");
@@ -233,7 +239,7 @@ fn a_child_that_wrecks_its_repository_loses_nothing(project: Project) {
 }
 
 fn sixteen_children_start_at_once(project: Project) {
-    let other = project.pool_at(&project.root, Default::default());
+    let other = project.pool_at(&project.root, options());
     let ready = std::sync::Barrier::new(16);
     std::thread::scope(|scope| {
         for number in 0..16 {
@@ -256,4 +262,31 @@ fn sixteen_children_start_at_once(project: Project) {
         assert_eq!(project.sh("jj log --no-graph -r 'all()' -T 'if(divergent, change_id)'"), "");
         assert_eq!(project.clutter().matches("rlm c1").count(), 16);
     }
+}
+
+fn a_file_that_git_cannot_store_is_named_and_blocks_no_other(project: Project) {
+    let child = project.child();
+    project.sh_in(&child, "echo 1 > one; rm lines.txt; mkfifo lines.txt; echo 2 > src/two");
+    let change = child.finish().unwrap().unwrap();
+    assert_eq!(change.files, ["one", "src/two"]);
+    assert!(
+        change.notes[0].starts_with("Left out because git cannot store them: lines.txt."),
+        "{:?}",
+        change.notes
+    );
+    assert_eq!(project.sh_in(&project.child(), "tail -1 lines.txt"), "80");
+}
+
+fn object_names_may_be_sha256(project: Project) {
+    project.sh("rm -rf .git .jj");
+    project.sh(match project.flavor {
+        Flavor::Git => "git init -q -b main --object-format=sha256",
+        Flavor::Colocated => "git init -q -b main --object-format=sha256; jj git init --colocate",
+        Flavor::Jj => "git init -q --bare --object-format=sha256 ../store; jj git init --git-repo ../store",
+    });
+    project.commit();
+    project.sh("echo uncommitted > a.txt");
+    let change = project.change("echo child >> a.txt; git log --format=%H | grep -E '^.{64}$'");
+    project.pool.apply(&change.id, None).unwrap();
+    assert_eq!(project.sh("cat a.txt"), "uncommitted\nchild");
 }

@@ -2,7 +2,11 @@
 
 use crate::project::Project;
 
-everywhere!(jobs_are_listed_shown_applied_and_discarded, an_apply_that_is_killed_ends_whole_or_not_at_all);
+everywhere!(
+    jobs_are_listed_shown_applied_and_discarded,
+    an_apply_that_is_killed_ends_whole_or_not_at_all,
+    a_half_applied_change_is_reported_and_undone_or_finished
+);
 
 fn jobs(project: &Project, args: &str) -> (i32, String) {
     let output = project
@@ -51,6 +55,23 @@ fn an_apply_that_is_killed_ends_whole_or_not_at_all(project: Project) {
     project.pool.recover().unwrap();
     assert!(project.pool.changes().unwrap()[0].applied);
     assert_eq!(project.sh("test ! -e .rlm-apply; cat many/300; ls"), "300\na.txt\nmany\nmoved\nsrc");
+}
+
+fn a_half_applied_change_is_reported_and_undone_or_finished(project: Project) {
+    let change = project.change("echo child > a.txt; echo child > src/lib.txt").id;
+    let path = project.path_with_trap("*diff-index*", "echo child > a.txt; kill -9 $PPID");
+    let mut ypi = project.command(env!("CARGO_BIN_EXE_ypi"));
+    assert_eq!(ypi.args(["jobs", "apply", change.as_str()]).env("PATH", path).status().unwrap().code(), None);
+    project.sh("echo mine > src/lib.txt");
+    let (_, list) = jobs(&project, "list");
+    assert!(list.contains("was interrupted") && list.contains("a.txt") && list.contains("undo"), "{list}");
+
+    assert_eq!(jobs(&project, &format!("undo {change}")).0, 0);
+    assert_eq!(project.sh("test ! -e .rlm-apply; cat a.txt src/lib.txt"), "a\nmine");
+    assert!(!jobs(&project, "list").1.contains("interrupted"));
+    project.sh("echo lib > src/lib.txt");
+    assert_eq!(jobs(&project, &format!("apply {change}")).0, 0);
+    assert_eq!(project.sh("cat a.txt src/lib.txt"), "child\nchild");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use pi_recursive::workspace::{Candidate, Error, Workspace};
 
-use crate::project::{Flavor, Project, owner, pool_at};
+use crate::project::{Flavor, Project, options, owner, pool_at};
 
 everywhere!(
     held_work_lands_as_one_commit,
@@ -11,6 +11,7 @@ everywhere!(
     a_conflict_is_repaired_in_the_workspace,
     a_target_that_is_not_checked_out_moves_alone,
     a_landing_keeps_submodules,
+    a_landing_is_signed_as_the_users_commits_are,
     a_landing_killed_half_way_is_completed,
 );
 
@@ -40,7 +41,7 @@ fn held_work_lands_as_one_commit(project: Project) {
         "t1",
         "test $(cat src/lib.txt) = lib; echo task > a.txt; rm lines.txt; echo n > new",
     ));
-    let pool = project.pool_at(&project.root, Default::default());
+    let pool = project.pool_at(&project.root, options());
     assert!(pool.recover().unwrap().is_empty());
     assert!(matches!(pool.hold("t1", &pool.snapshot(None).unwrap(), owner()), Err(Error::Held(_))));
     let workspace = pool.reopen("t1").unwrap().unwrap();
@@ -48,12 +49,12 @@ fn held_work_lands_as_one_commit(project: Project) {
 
     let candidate = merge(&project, &workspace).unwrap();
     assert_eq!(project.sh_in(candidate.workspace(), "cat a.txt; echo > junk"), "task");
-    assert!(!pool.contains("main", candidate.commit()).unwrap());
+    assert!(!pool.contains("main", candidate.commit().unwrap()).unwrap());
     pool.advance(&candidate).unwrap();
-    assert!(pool.contains("main", candidate.commit()).unwrap());
+    assert!(pool.contains("main", candidate.commit().unwrap()).unwrap());
     drop(candidate);
     let again = merge(&project, &workspace).unwrap();
-    assert_eq!(again.commit(), pool.snapshot_of_target("main").unwrap().commit());
+    assert_eq!(again.commit().unwrap(), pool.snapshot_of_target("main").unwrap().commit());
     drop(again);
     workspace.abandon().unwrap();
 
@@ -61,7 +62,7 @@ fn held_work_lands_as_one_commit(project: Project) {
     assert_eq!(project.sh(project.either("git status -s", "jj diff -s")).trim(), "M src/lib.txt");
     assert_eq!(project.sh("cat a.txt; ls"), "task\na.txt\nnew\nsrc");
     assert!(pool.reopen("t1").unwrap().is_none() && pool.changes().unwrap().is_empty());
-    assert!(project.is_git() || project.clutter() == "rlm: idle workspaces;", "{}", project.clutter());
+    assert!(project.is_git() || project.clutter().is_empty(), "{}", project.clutter());
 }
 
 fn a_target_that_moved_is_left_alone(project: Project) {
@@ -76,7 +77,7 @@ fn a_target_that_moved_is_left_alone(project: Project) {
     project.pool.advance(&merge()).unwrap();
     assert!(project.pool.mark_landed(&change.id).unwrap().applied);
     assert_eq!(project.sh("ls one two"), "one\ntwo");
-    assert!(project.is_git() || project.clutter() == "rlm: idle workspaces;", "{}", project.clutter());
+    assert!(project.is_git() || project.clutter().is_empty(), "{}", project.clutter());
     assert!(matches!(project.pool.snapshot_of_target("main~1"), Err(Error::NoTarget(_))));
 }
 
@@ -120,7 +121,7 @@ fn a_target_that_is_not_checked_out_moves_alone(project: Project) {
 fn a_landing_keeps_submodules(project: Project) {
     crate::shapes::add_submodule(&project);
     let workspace = task(&project, "t1", "echo > one");
-    workspace.prepare_shell().unwrap();
+    workspace.prepare_shell(&|| false).unwrap();
     let candidate = merge(&project, &workspace).unwrap();
     project.pool.advance(&candidate).unwrap();
     let changed = project.either("git show --format= --name-only main", "jj diff --name-only -r main");
@@ -130,7 +131,7 @@ fn a_landing_keeps_submodules(project: Project) {
 fn a_landing_killed_half_way_is_completed(project: Project) {
     if std::env::var_os("LAND_HERE").is_some() {
         let root = std::env::current_dir().unwrap();
-        let pool = pool_at(root.parent().unwrap(), &root, Default::default());
+        let pool = pool_at(root.parent().unwrap(), &root, options());
         let edits = pool.reopen("t1").unwrap().unwrap().edits().unwrap();
         return pool.advance(&pool.merge(&edits, "main", "Do the task", owner()).unwrap()).unwrap();
     }
@@ -152,4 +153,43 @@ fn a_branch_checked_out_in_another_worktree_is_updated_there() {
     project.sh("git switch -qc side; git worktree add -q ../second main");
     project.pool.advance(&merge(&project, &task(&project, "t1", "echo 1 > one")).unwrap()).unwrap();
     assert_eq!(project.sh("test ! -e one; cd ../second; git status -s; cat one"), "1");
+}
+
+#[test]
+fn a_landing_waits_for_an_operation_in_progress() {
+    let project = Project::new(Flavor::Git);
+    project.sh("git switch -qc side; echo x > a.txt; git commit -qam x; git switch -q main");
+    project.sh("echo y > a.txt; git commit -qam y");
+    let (workspace, tip) = (task(&project, "t1", "echo > one"), project.sh("git rev-parse main"));
+    for operation in ["rebase", "merge", "cherry-pick"] {
+        project.sh(&format!("! git {operation} side"));
+        assert_eq!(project.pool.current_target().unwrap().unwrap(), "main");
+        let refusal = project.pool.advance(&merge(&project, &workspace).unwrap()).unwrap_err();
+        assert_eq!(
+            refusal.to_string(),
+            format!("main is in the middle of a {operation}; nothing was changed")
+        );
+        assert_eq!(project.sh(&format!("git {operation} --abort; git rev-parse main")), tip);
+    }
+    project.pool.advance(&merge(&project, &workspace).unwrap()).unwrap();
+    assert_eq!(project.sh("ls one; git status -s"), "one");
+}
+
+fn a_landing_is_signed_as_the_users_commits_are(project: Project) {
+    project.sh("ssh-keygen -q -t ed25519 -N '' -f ../key");
+    project.sh(project.either(
+        r#"git config commit.gpgsign true; git config gpg.format ssh; git config user.signingKey "$HOME/key""#,
+        r#"printf '[signing]\nbehavior = "own"\nbackend = "ssh"\nkey = "%s/key"\n' "$HOME" >> ../jj.toml"#,
+    ));
+    project.pool.advance(&merge(&project, &task(&project, "t1", "echo > one")).unwrap()).unwrap();
+    let is_signed = project.either(
+        "git cat-file commit main | grep -c 'BEGIN SSH SIGNATURE'",
+        "jj log -Gr main -T 'if(signature, 1)'",
+    );
+    assert_eq!(project.sh(is_signed), "1");
+
+    project.sh("rm ../key*");
+    let unsigned =
+        merge(&project, &task(&project, "t2", "echo > two")).and_then(|it| project.pool.advance(&it));
+    assert!(unsigned.is_err() && !project.root.join("two").exists());
 }

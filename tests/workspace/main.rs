@@ -30,6 +30,8 @@ mod applying;
 mod capturing;
 mod command;
 mod landing;
+mod lazy;
+mod own_git;
 mod project;
 mod providing;
 mod reusing;

@@ -46,7 +46,7 @@ impl Project {
             Flavor::Jj => "jj git init --no-colocate",
         };
         shell(&top, &root, init);
-        Self { flavor, pool: pool_at(&top, &root, PoolOptions::default()), top, root, _dir: dir }
+        Self { flavor, pool: pool_at(&top, &root, options()), top, root, _dir: dir }
     }
 
     pub fn is_git(&self) -> bool {
@@ -73,14 +73,23 @@ impl Project {
         shell(&self.top, &self.root, script)
     }
 
+    /// Runs `script` as a child's shell would.
     pub fn sh_in(&self, workspace: &Workspace, script: &str) -> String {
-        workspace.prepare_shell().unwrap();
-        self.write_in(workspace, script)
+        workspace.prepare_shell(&|| false).unwrap();
+        let mut command = shell_command(&self.top, workspace.root(), script);
+        workspace.prepare_line(script).unwrap().enter(&mut command).unwrap();
+        output_of(command)
     }
 
-    /// Stands for a child's file tools, which do not prepare the workspace for a shell.
+    /// Changes the files of a checked-out workspace without preparing it for a shell.
     pub fn write_in(&self, workspace: &Workspace, script: &str) -> String {
         shell(&self.top, workspace.root(), script)
+    }
+
+    /// Every object that the user's repository holds, one on each line.
+    pub fn objects(&self) -> String {
+        let dir = if self.flavor == Flavor::Jj { ".jj/repo/store/git" } else { ".git" };
+        self.sh(&format!("git --git-dir {dir} cat-file --batch-all-objects --batch-check 2> /dev/null"))
     }
 
     pub fn command(&self, program: &str) -> Command {
@@ -128,6 +137,10 @@ impl Project {
     pub fn clutter(&self) -> String {
         self.sh(r#"jj log --no-graph -r '~::(@ | bookmarks())' -T 'description.first_line() ++ ";"'"#)
     }
+}
+
+pub fn options() -> PoolOptions {
+    PoolOptions { program: env!("CARGO_BIN_EXE_ypi").into(), ..PoolOptions::default() }
 }
 
 pub fn child_of(pool: &Pool) -> Workspace {
@@ -180,8 +193,19 @@ pub fn pool_at(top: &Path, cwd: &Path, options: PoolOptions) -> Pool {
     Pool::new(Home::new(&top.join("agent")), repo, options)
 }
 
+fn shell_command(top: &Path, dir: &Path, script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(dir).envs(env(top));
+    command
+}
+
 fn shell(top: &Path, dir: &Path, script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).current_dir(dir).envs(env(top)).output().unwrap();
+    output_of(shell_command(top, dir, script))
+}
+
+fn output_of(mut command: Command) -> String {
+    let output = command.output().unwrap();
+    let script = command.get_args().last().unwrap().display();
     assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }

@@ -51,5 +51,5 @@ fn a_jj_child_may_squash_into_its_starting_point() {
     }
     assert_eq!(project.sh_in(&sibling, "jj diff -s; jj file list one"), "");
     assert!(sibling.finish().unwrap().is_none());
-    assert_eq!(project.clutter(), "rlm: idle workspaces;");
+    assert_eq!(project.clutter(), "");
 }

@@ -3,7 +3,7 @@
 use pi_recursive::home::Home;
 use pi_recursive::workspace::{Error, Kind, Pool, Repo};
 
-use crate::project::{Flavor, Project, child_of, listing, owner};
+use crate::project::{Flavor, Project, child_of, listing, options, owner};
 
 everywhere!(
     no_commit_yet,
@@ -25,7 +25,7 @@ fn no_commit_yet(project: Project) {
 fn a_start_in_a_subdirectory(project: Project) {
     project.sh("mkdir src/hollow");
     let cwd = project.root.join("src/hollow");
-    let pool = project.pool_at(&cwd, Default::default());
+    let pool = project.pool_at(&cwd, options());
     assert_eq!(pool.repo().root(), project.root);
     assert_eq!(pool.repo().kind(), if project.is_git() { Kind::Git } else { Kind::Jj });
     let child = child_of(&pool);
@@ -87,9 +87,9 @@ fn edits_to_a_submodule_that_is_only_a_commit_id_are_refused_or_kept() {
     add_submodule(&project);
     let child = project.pool.checkout(&project.pool.snapshot_of_target("main").unwrap(), owner()).unwrap();
     let file = project.root.join("vendor/dep/build/dep.txt");
-    assert_eq!(child.map_for_read(&file), file);
+    assert_eq!(child.map_for_read(&file).unwrap(), file);
     assert!(matches!(child.map_for_write(&file), Err(Error::Submodule(_))));
-    child.prepare_shell().unwrap();
+    child.prepare_shell(&|| false).unwrap();
     project.sh_in(&child, "cp vendor/dep/build/dep.txt vendor/dep/copy");
     assert!(child.finish().unwrap().is_none());
     assert!(child.notes()[0].starts_with("Left out as in a submodule: vendor/dep/copy. Copies are in"));
@@ -98,7 +98,7 @@ fn edits_to_a_submodule_that_is_only_a_commit_id_are_refused_or_kept() {
 
 fn the_home_lies_in_the_checkout(project: Project) {
     let home = Home::new(&project.root.join(".pi"));
-    let pool = Pool::new(home.clone(), project.pool.repo().clone(), Default::default());
+    let pool = Pool::new(home.clone(), project.pool.repo().clone(), options());
     let (_first, second) = (child_of(&pool), child_of(&pool));
     assert!(!second.root().join(".pi").exists());
     assert_eq!(second.map(&home.path().join("context")), home.path().join("context"));
@@ -132,27 +132,25 @@ fn filters_and_sparse_checkouts_work_as_in_git() {
     project.sh("echo '*.rot filter=rot' > .gitattributes; echo abc > x.rot");
     project.commit();
     project.sh("git sparse-checkout set --sparse-index other; test ! -e src");
-    let change = project.change("cat src/lib.txt >> x.rot; test \"$(git status -s)\" = ' M x.rot'");
+    let change = project
+        .change("test ! -e src; git show HEAD:src/lib.txt >> x.rot; test \"$(git status -s)\" = ' M x.rot'");
     project.pool.apply(&change.id, None).unwrap();
     assert_eq!(project.sh("cat x.rot; git status -s"), "abc\nlib\n M x.rot");
 }
 
 #[test]
-fn git_works_in_the_workspace_of_a_colocated_checkout() {
+fn git_and_jj_agree_in_the_workspace_of_a_colocated_checkout() {
     let project = Project::new(Flavor::Colocated);
     for name in ["one", "two"] {
         let child = project.child();
         project.write_in(&child, &format!("echo > {name}"));
         assert_eq!(project.sh_in(&child, "git status -s; git log --format=%s"), format!("?? {name}\nwork"));
-        project.sh_in(
-            &child,
-            &format!(
-                "mkdir build; echo > build/{name}; git add -f build {name}; git commit -qm mine; git branch x"
-            ),
-        );
-        assert_eq!(project.sh_in(&child, "jj diff -s"), format!("A {name}"));
+        let commit = format!("git add -f build {name}; git commit -qm mine; git branch x");
+        project.sh_in(&child, &format!("mkdir build; echo > build/{name}; {commit}"));
+        let added = format!("A build/{name}\nA {name}");
+        assert_eq!(project.sh_in(&child, "jj diff -s -r x"), added);
         let change = child.finish().unwrap().unwrap();
-        assert_eq!(project.sh(&format!("jj diff -s -r {}", change.id)), format!("A build/{name}\nA {name}"));
+        assert_eq!(project.sh(&format!("jj diff -s -r {}", change.id)), added);
     }
     assert_eq!(project.sh("git for-each-ref --format='%(refname)' refs/heads"), "refs/heads/main");
 }

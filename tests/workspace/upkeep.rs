@@ -5,7 +5,7 @@ use std::time::Duration;
 use pi_recursive::home::Home;
 use pi_recursive::workspace::{LeftoverKind, PoolOptions, cleanup_all};
 
-use crate::project::{Flavor, Project, child_of, owner};
+use crate::project::{Flavor, Project, child_of, options, owner};
 
 everywhere!(
     edits_of_a_dead_process_are_recovered,
@@ -15,6 +15,7 @@ everywhere!(
     a_failed_capture_keeps_the_files,
     a_damaged_idle_workspace_is_replaced,
     unapplied_work_survives_garbage_collection,
+    a_running_child_survives_garbage_collection,
 );
 
 fn edits_of_a_dead_process_are_recovered(project: Project) {
@@ -24,7 +25,7 @@ fn edits_of_a_dead_process_are_recovered(project: Project) {
     project.sh_in(&dead, "echo dead > a.txt");
     project.sh_in(&live, "echo live > live");
     drop((dead, untouched));
-    let next_start = project.pool_at(&project.root, Default::default());
+    let next_start = project.pool_at(&project.root, options());
     let recovered = next_start.recover().unwrap();
     assert_eq!(
         recovered.iter().map(|it| (&*it.files[0], it.child.as_str())).collect::<Vec<_>>(),
@@ -53,7 +54,7 @@ fn clean_up_spares_live_and_unapplied_work(project: Project) {
 }
 
 fn an_idle_pool_is_small_and_tidy(project: Project) {
-    let pool = project.pool_at(&project.root, PoolOptions { max_idle: 2, setup: None });
+    let pool = project.pool_at(&project.root, PoolOptions { max_idle: 2, ..options() });
     let children = [(); 4].map(|()| child_of(&pool));
     for child in &children[1..] {
         project.sh_in(child, "echo > new");
@@ -70,16 +71,15 @@ fn an_idle_pool_is_small_and_tidy(project: Project) {
         );
     }
     if !project.is_git() {
-        assert_eq!(project.clutter(), "rlm: idle workspaces;");
+        assert_eq!(project.clutter(), "");
     }
-    pool.cleanup(Duration::ZERO, true).unwrap();
     assert_eq!(project.sh(project.either("git worktree list", "jj workspace list")).lines().count(), 1);
     assert!(project.is_git() || project.clutter().is_empty());
 }
 
 fn a_workspace_that_cannot_be_made_is_an_error(project: Project) {
     let (snapshot, before) = (project.pool.snapshot(None).unwrap(), project.files());
-    project.sh("cd ../agent/recursive/workspaces/*/; rmdir slots; : > slots");
+    project.sh("cd ../agent/recursive/workspaces/*/; mv slots gone; : > slots");
     assert!(project.pool.checkout(&snapshot, owner()).is_err());
     assert_eq!(project.files(), before);
 }
@@ -100,10 +100,7 @@ fn a_failed_capture_keeps_the_files(project: Project) {
 fn a_damaged_idle_workspace_is_replaced(project: Project) {
     let child = project.child();
     child.finish().unwrap();
-    project.sh(project.either(
-        "rm -r .git/worktrees",
-        "jj workspace forget $(jj workspace list | grep -o '^rlm-[0-9a-f]*')",
-    ));
+    project.sh("cd ../agent/recursive/workspaces/*/; rm -rf objects/*; for slot in slots/*/; do echo > $slot/index; done");
     assert_eq!(project.change("echo > one").files, ["one"]);
     project.sh("rm -r ../agent/recursive/workspaces/*/slots/*/w");
     assert_eq!(project.change("echo > two").files, ["two"]);
@@ -120,6 +117,18 @@ fn unapplied_work_survives_garbage_collection(project: Project) {
     assert!(!project.pool.changes().unwrap()[0].applied);
     project.pool.apply(&change.id, None).unwrap();
     assert_eq!(project.sh_in(&project.child(), "cat a.txt loose"), "uncommitted\nchild\nloose");
+}
+
+fn a_running_child_survives_garbage_collection(project: Project) {
+    project.sh(&format!("echo uncommitted > a.txt; {}", project.either("git add a.txt", "jj status")));
+    let child = project.child();
+    project.sh_in(&child, "echo child >> a.txt");
+    project.sh(project.either(
+        "git reset -q --hard; git gc -q --prune=now",
+        "jj restore; jj op abandon ..@-; jj util gc --expire=now",
+    ));
+    let change = child.finish().unwrap().unwrap();
+    assert!(project.pool.diff(&change.id).unwrap().ends_with(" uncommitted\n+child\n"));
 }
 
 #[test]

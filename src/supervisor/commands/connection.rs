@@ -100,7 +100,7 @@ impl Supervisor {
         reading.deadline =
             allowed.map(|allowed| (Instant::now() + allowed, allowed)).chain(reading.deadline).min();
         let stdin = if call.stdin { reading.within(self.receive(&mut *input)).await?? } else { None };
-        self.rebase_paths(&agent, &mut call);
+        self.rebase_paths(&mut call);
         let ticket = Ticket {
             settings,
             stdin,
@@ -131,8 +131,8 @@ impl Supervisor {
     }
 
     /// Makes the command's paths start from the agent's directory, as those of a tool call do.
-    fn rebase_paths(&self, agent: &Node, call: &mut ToolCall) {
-        let here = self.unmap(&agent.id, &call.cwd.to_string_lossy()).map_or(call.cwd.clone(), PathBuf::from);
+    fn rebase_paths(&self, call: &mut ToolCall) {
+        let here = self.unmap(&call.cwd.to_string_lossy()).map_or(call.cwd.clone(), PathBuf::from);
         let own = dunce::canonicalize(&self.session.cwd).unwrap_or_else(|_| self.session.cwd.clone());
         let here = here.strip_prefix(own).unwrap_or(&here).to_string_lossy();
         for (name, base) in [("context_file", &*here), ("file", &here), ("glob", &globset::escape(&here))] {

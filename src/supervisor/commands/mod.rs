@@ -132,11 +132,11 @@ impl Supervisor {
         if agent.is_top() { self.settings().max_depth } else { agent.scope.max_depth }
     }
 
-    /// The directory of the commands that this agent may use, if it has any. With `in_turns`, `jj` is one.
-    pub(super) fn command_dir(&self, agent: &Node, in_turns: bool) -> Result<Option<PathBuf>, Fault> {
+    /// The directory of the commands that this agent may use, if it has any.
+    pub(super) fn command_dir(&self, agent: &Node) -> Result<Option<PathBuf>, Fault> {
         let helps = self.settings().shell_helper;
         let delegates = helps && agent.loadout.has("rlm_query") && agent.depth < self.max_depth_of(agent);
-        let groups = [(helps, &ALWAYS[..]), (delegates, &DELEGATING), (in_turns, &["jj"])];
+        let groups = [(helps, &ALWAYS[..]), (delegates, &DELEGATING)];
         let names: Vec<_> =
             groups.iter().filter(|(given, _)| *given).flat_map(|(_, it)| *it).copied().collect();
         if names.is_empty() {

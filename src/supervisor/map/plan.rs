@@ -136,7 +136,7 @@ impl Call {
                 self.file_source(path, self.known_path(file), file).await
             }
             (None, Some(glob), None) => {
-                let pattern = self.supervisor.unmap(&self.agent.id, glob).unwrap_or_else(|| glob.clone());
+                let pattern = self.supervisor.unmap(glob).unwrap_or_else(|| glob.clone());
                 let rooted = Path::new(&pattern).is_absolute() || pattern.starts_with('~');
                 let pattern = if rooted {
                     self.locate(&pattern).await?.to_string_lossy().into_owned()

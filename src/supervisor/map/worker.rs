@@ -52,7 +52,9 @@ impl Mapping {
     ) -> BoxFuture<'a, Vec<Row>> {
         async move {
             let Prepared { unit, message, key, kept } = prepared;
-            let (mut row, unit_bytes) = (Row::default(), message.len() - task.prompt.len());
+            let instruction_bytes = task.schema.as_ref().map_or(0, |schema| schema.instruction().len());
+            let unit_bytes = message.len().saturating_sub(task.prompt.len() + instruction_bytes);
+            let mut row = Row::default();
             let piece = if let Unit::Piece(piece) = &unit { Some(piece) } else { None };
             if let Some(piece) = piece {
                 (row.source, row.first_line, row.last_line) =

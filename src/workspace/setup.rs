@@ -1,0 +1,121 @@
+//! Runs the user's `workspaceSetup` command. What it writes is kept for later children, for as long as
+//! none of them changes it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::error::At;
+use super::python::has_own_packages;
+use super::{Error, Result, Workspace, os, records};
+
+/// Marks the command's processes, with the lease's id as its value.
+const MARK: &str = "YPI_SETUP";
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Serialize, Deserialize)]
+struct Done {
+    command: String,
+    /// The ignored files and directories that it added.
+    outputs: Vec<PathBuf>,
+    ended: SystemTime,
+}
+
+impl Workspace {
+    fn setup_record(&self) -> PathBuf {
+        self.slot.dir.join("setup.json")
+    }
+
+    /// What the command wrote for an earlier child, unless a child has changed it; then it will run again.
+    pub(super) fn valid_setup_outputs(&self) -> Result<Vec<PathBuf>> {
+        let Some(done) = records::read::<Done>(&self.setup_record())? else { return Ok(Vec::new()) };
+        let is_cache = |entry: &walkdir::DirEntry| {
+            ["__pycache__", ".cache"].iter().any(|name| entry.file_name() == *name)
+        };
+        let is_unchanged = |path: &PathBuf| {
+            let mut entries =
+                walkdir::WalkDir::new(self.root().join(path)).into_iter().filter_entry(|it| !is_cache(it));
+            entries.all(|entry| {
+                entry.is_ok_and(|it| {
+                    it.file_type().is_dir() || records::stamp(it.path()).is_some_and(|it| it.1 <= done.ended)
+                })
+            })
+        };
+        if Some(&done.command) == self.slot.pool.0.options.setup.as_ref()
+            && done.outputs.iter().all(is_unchanged)
+        {
+            return Ok(done.outputs);
+        }
+        records::remove(&self.setup_record()).map(|()| Vec::new())
+    }
+
+    pub(super) fn run_setup(&self, is_stopped: &dyn Fn() -> bool) -> Result<()> {
+        let Some(command) = self.slot.pool.0.options.setup.as_ref().filter(|_| !self.setup_record().exists())
+        else {
+            return Ok(());
+        };
+        let mut environment = super::Environment::read(&self.environment_file())?;
+        let line = environment.redirect_line(command);
+        // The user wrote it, often to copy something from their checkout.
+        environment.confinement.readable.push(self.slot.pool.repo().users_checkout().root().to_owned());
+        // A file rather than a pipe, which a daemon that the command starts would keep open.
+        let log = self.slot.state("setup.log");
+        let output = File::create(&log).at(&log)?;
+        let mut shell = Command::new(os::SHELL[0]);
+        shell
+            .args([os::SHELL[1], &line])
+            .current_dir(self.root())
+            .stdin(Stdio::null())
+            .env(MARK, &self.lease_id);
+        shell
+            .stdout(output.try_clone().at(&log)?)
+            .stderr(output)
+            .envs(self.slot.pool.repo().env.iter().cloned());
+        environment.enter(&mut shell)?;
+        let failed = |source| Error::Start { program: os::SHELL[0], source };
+        let mut running = shell.spawn().map_err(failed)?;
+        let status = loop {
+            if let Some(status) = running.try_wait().map_err(failed)? {
+                break status;
+            }
+            if is_stopped() {
+                crate::reaper::kill_marked(MARK, &self.lease_id);
+                running.kill().and_then(|()| running.wait()).map_err(failed)?;
+                return Err(Error::SetupStopped);
+            }
+            std::thread::sleep(TICK);
+        };
+        if !status.success() {
+            let said = crate::text::read(&log).at(&log)?;
+            let lines = said.lines().collect::<Vec<_>>();
+            let output = format!("{status}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            return Err(Error::Setup { command: command.clone(), output });
+        }
+        // Copies of Python environments are made anew for each child, so what it installed there would be gone.
+        let default = self.slot.state("python").join("default");
+        if environment
+            .python
+            .iter()
+            .map(|(_, copy)| copy)
+            .chain([&default])
+            .any(|copy| has_own_packages(copy))
+        {
+            return Ok(());
+        }
+        let (files, provided) = (self.slot.files()?, self.provided()?);
+        files.ignore(&provided)?;
+        let mut outputs = files.list(&["--others", "--ignored", "--exclude-standard", "--directory"])?;
+        let written = self.written.lock().clone();
+        outputs.retain(|path| path.to_str().is_some() && !provided.iter().any(|it| path.starts_with(it)));
+        if outputs.iter().any(|path| written.iter().any(|own| own.starts_with(path))) {
+            return Ok(());
+        }
+        records::write(
+            &self.setup_record(),
+            &Done { command: command.clone(), outputs, ended: SystemTime::now() },
+        )
+    }
+}
