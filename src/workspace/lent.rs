@@ -236,7 +236,6 @@ impl Workspace {
         let forced =
             self.slot.own_index().map(|index| files.call(&args).env("GIT_INDEX_FILE", index).paths());
         let mut forced = forced.and_then(Result::ok).unwrap_or_default();
-        forced.extend(self.added_by_own_jj());
         forced.retain(|path| !large.contains(path));
         let redirected = self.redirected_links()?;
         let is_redirected = |path: &Path| {

@@ -57,14 +57,6 @@ impl Workspace {
         Ok(Some(bin))
     }
 
-    /// The files that the child's jj has in its working-copy commit and not in the commit before.
-    pub(super) fn added_by_own_jj(&self) -> Vec<PathBuf> {
-        let template = r#"if(self.status() == "added", self.path() ++ "\0")"#;
-        let args = ["diff", "--ignore-working-copy", "--no-pager", "--color=never", "-T", template];
-        let ask = || Call::new(self.slot.pool.repo(), "jj", self.root(), &[], &args).paths().ok();
-        self.root().join(".jj").exists().then(ask).flatten().unwrap_or_default()
-    }
-
     /// Makes the jj repository now, for a person, whose shell runs the real jj.
     pub fn create_own_jj(&self) -> Result<()> {
         match self.users_jj_checkout().filter(|_| !self.root().join(".jj").exists()) {
@@ -92,6 +84,10 @@ pub fn run_jj(args: Vec<OsString>) -> Result<ExitStatus> {
     create(root, |args| Call::new(&repo, "jj", root, &[], args).env("PATH", &path))?;
     let (log, (start, end)) = (state(root, COMMAND_LOG), jj_log_line(&args));
     records::append(&log, start.as_bytes())?;
-    let status = jj.arg("--config-file").arg(state(root, CONFIG)).args(args).env("PATH", path).status();
+    let status = jj.arg("--config-file").arg(state(root, CONFIG)).args(&args).env("PATH", &path).status();
+    // Only its next snapshot tells git's index of the files that jj was told to track.
+    if args.iter().any(|word| word == "track") {
+        Call::new(&repo, "jj", root, &[], &["status"]).env("PATH", &path).output()?;
+    }
     records::append(&log, end.as_bytes()).and(status.map_err(failed))
 }

@@ -278,7 +278,10 @@ fn a_file_that_git_cannot_store_is_named_and_blocks_no_other(project: Project) {
 }
 
 fn object_names_may_be_sha256(project: Project) {
-    project.sh("rm -rf .git .jj");
+    project.sh("rm -rf .git .jj; git init -q --object-format=sha256 ../trial");
+    if !project.is_git() && project.sh("cd ../trial; jj git init --colocate && echo opened || :").is_empty() {
+        return eprintln!("This jj is too old for SHA-256.");
+    }
     project.sh(match project.flavor {
         Flavor::Git => "git init -q -b main --object-format=sha256",
         Flavor::Colocated => "git init -q -b main --object-format=sha256; jj git init --colocate",
