@@ -41,6 +41,8 @@ export default function run(pi: ExtensionAPI): void {
   delete process.env.YPI_PASS;
   const pass = kept.ypiPass;
   if (!pass) return;
+  // See OWN_EXTENSION in host/internals.ts.
+  pi.on("pi-recursive:own" as "agent_start", () => {});
   const tell = (type: string, facts: object = {}): void =>
     appendFileSync(pass.events, `${JSON.stringify({ type, ...facts })}\n`);
   let turns = 0;

@@ -35,6 +35,14 @@ function system(content: string): Message {
   return { role: "system", content, timestamp: Date.now() };
 }
 
+function result(toolCallId: string, toolName: string, content: Content): Message {
+  return { role: "toolResult", toolCallId, toolName, content, isError: false, timestamp: Date.now() };
+}
+
+function resultContent({ content }: Message): Content {
+  return typeof content === "string" ? asContent(content) : ((content ?? []) as Content);
+}
+
 function textOf(message: Message): string {
   return contentText(message.content ?? "", "\n");
 }
@@ -54,7 +62,7 @@ export class Hooks {
   }
 
   get any(): boolean {
-    return this.live.internals.hooks("tool_result", ...CONTEXT).length > 0;
+    return this.live.internals.hooks("tool_result", "message_end", ...CONTEXT).length > 0;
   }
 
   /** A text as the model would read it if it were the result of this call. */
@@ -73,16 +81,20 @@ export class Hooks {
     });
   }
 
-  /** The `context` hooks alone. */
-  inContext(name: string, input: object, content: Content): Promise<Content> {
-    return this.chain(CONTEXT, content, asContent(MARKER), async (hook, content) => {
+  /** The hooks that see a result once it is a message: `message_end`, then `context`. */
+  async inContext(name: string, input: object, content: Content): Promise<Content> {
+    const ended = await this.chain(["message_end"], content, asContent(MARKER), async ({ runner }, content) => {
+      const message = result(randomUUID(), name, content);
+      return resultContent(((await runner.emitMessageEnd({ type: "message_end", message })) as Message) ?? message);
+    });
+    return this.chain(CONTEXT, ended, asContent(MARKER), async (hook, content) => {
       const [marked, id] = [randomUUID(), randomUUID()];
       const exchange = (id: string, name: string, input: object, content: Content): Message[] => [
         synthetic(this.live.ctx.model ?? ({} as Model<Api>), {
           content: [{ type: "toolCall", id, name, arguments: input as never }],
           stopReason: "toolUse",
         }),
-        { role: "toolResult", toolCallId: id, toolName: name, content, isError: false, timestamp: Date.now() },
+        result(id, name, content),
       ];
       const left = await this.converse(hook, "", [
         user("Go on."),
@@ -90,7 +102,7 @@ export class Hooks {
         ...exchange(id, name, input, content),
       ]);
       const kept = left.find((message) => message.role === "toolResult" && message.toolCallId === id);
-      if (kept) return typeof kept.content === "string" ? asContent(kept.content) : (kept.content as Content);
+      if (kept) return resultContent(kept);
       return !holds(left, MARKER) || holds(left, contentText(content, "\n")) ? content : asContent(WITHHELD);
     });
   }

@@ -18,7 +18,7 @@ export type Verdict = Pi.ToolCallEventResult | undefined;
 /** One handler of another extension. `runner` runs it alone, and throws what it throws. */
 export interface Hook {
   extension: string;
-  runner: Pick<ExtensionRunner, "emitToolResult" | "emitContext">;
+  runner: Pick<ExtensionRunner, "emitToolResult" | "emitMessageEnd" | "emitContext">;
 }
 
 interface ProviderEntry {
@@ -37,10 +37,13 @@ type Runtime = Public<Pi.ModelRuntime> & {
 /** Marks a tool that only stands in for one of Pi's own. The symbol is the same after `/reload`. */
 export const STAND_IN = Symbol.for("pi-recursive.standIn");
 
+/** An event that never comes. By a handler for it, `run.ts` shows that its hooks are not the user's. */
+const OWN_EXTENSION = "pi-recursive:own";
+
 /** The functions that are used, by their paths. */
 const RUNTIME_PARTS = ["streamSimple", "prepareRequest", "config.getProvider", "builtins.has"];
 const RUNNER_PARTS = [
-  ...["emitToolCall", "emitToolResult", "emitContext", "emitError", "createToolContext"],
+  ...["emitToolCall", "emitToolResult", "emitMessageEnd", "emitContext", "emitError", "createToolContext"],
   ...["getAllRegisteredTools", "getToolDefinition", "extensions.0.handlers.get", "extensions.0.tools.has"],
 ];
 
@@ -150,7 +153,9 @@ export class Internals {
 
   /** The other extensions' handlers of these events, in the order in which Pi runs them. */
   hooks(...events: string[]): Hook[] {
-    const others = this.runner.extensions.filter(({ tools }) => !tools.has("rlm_query"));
+    const others = this.runner.extensions.filter(
+      ({ tools, handlers }) => !tools.has("rlm_query") && !handlers.has(OWN_EXTENSION),
+    );
     const emitError = ({ error }: Pi.ExtensionError): never => {
       throw new Error(error);
     };

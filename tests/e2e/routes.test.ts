@@ -100,6 +100,9 @@ const HOOKS = {
   "tool_result for read and bash": [
     `${hide} pi.on("tool_result", ({ toolName, content }) => ["read", "bash"].includes(toolName) ? { content: hide(content) } : undefined);`,
   ],
+  message_end: [
+    `${hide} pi.on("message_end", ({ message }) => message.role === "toolResult" ? { message: hide(message) } : undefined);`,
+  ],
   "context for tool results": [inContext],
   "context in place": [
     `${hide} pi.on("context", ({ messages }) => { for (const it of messages) it.content = hide(it.content); });`,
