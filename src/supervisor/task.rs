@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::call::{Call, arguments};
+use super::screen::Origin;
 use super::{Supervisor, blocking};
 use crate::fault::Fault;
 use crate::host::ToolOutput;
@@ -68,15 +69,31 @@ impl Call {
             self.may_run(command).await?;
         }
         let (home, cwd) = (self.supervisor.home.clone(), self.supervisor.session.cwd.clone());
-        blocking(move || {
+        let action = request.action;
+        let mut tasks = blocking(move || -> Result<_, Error> {
             let repo = Repo::discover(&cwd).ok_or(Error::NoRepository)?;
             let desk = Desk::new(TaskLedger::open(&home, &repo)?, repo);
             if let Err(error) = desk.recover() {
                 tracing::warn!(%error, "a dead worker's task is not settled");
             }
-            answer(&desk.ledger, request)
+            perform(&desk.ledger, request)
         })
-        .await
+        .await?;
+        if self.has_hooks().await? {
+            self.screen_checks(&mut tasks).await?;
+        }
+        Ok(answer(action, tasks)?)
+    }
+
+    /// Receipts hold what checks printed, which the user's hooks for the shell have not seen.
+    async fn screen_checks(&self, tasks: &mut [Task]) -> Result<(), Fault> {
+        for receipt in tasks.iter_mut().flat_map(|task| &mut task.receipts) {
+            let outputs = receipt.checks.iter_mut().map(|check| &mut check.output);
+            for text in outputs.chain(&mut receipt.error) {
+                *text = self.screen_part(&Origin::Pipe, 1, text).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A check runs later with no gate before it, so the gates are asked now.
@@ -96,16 +113,19 @@ impl Call {
     }
 }
 
-fn answer(ledger: &TaskLedger, Request { action, id, edit }: Request) -> Result<ToolOutput, Error> {
+fn perform(ledger: &TaskLedger, Request { action, id, edit }: Request) -> Result<Vec<Task>, Error> {
     let id = || id.ok_or_else(|| Error::Invalid("This action needs an id".into()));
     let listed = |task: &Task| edit.status.map_or(task.status != Status::Archived, |it| it == task.status);
-    let mut tasks = match action {
+    Ok(match action {
         Action::List => ledger.list()?.into_iter().filter(listed).collect(),
         Action::Ready => ledger.ready()?,
         Action::Show => vec![ledger.show(&id()?)?],
         Action::Add => vec![ledger.add(edit)?],
         Action::Update => vec![ledger.update(&id()?, edit)?],
-    };
+    })
+}
+
+fn answer(action: Action, mut tasks: Vec<Task>) -> Result<ToolOutput, Error> {
     let line = |task: &Task| {
         let blockers: String = task.blocked_by.iter().map(|id| format!(" after {id}")).collect();
         format!("{} [{}{blockers}] {}\n", task.id, task.status, task.title())

@@ -407,3 +407,15 @@ for (const [count, kind] of ["pi-permission-system", "a gate", "a gate and a hoo
     assert.ok(w.model.requests.every(({ raw }) => !raw.includes(SECRET)));
   });
 }
+
+test("hooks for the shell see the output of a check in a task's receipt", async (t) => {
+  const parts = story({
+    Start: call("rlm_task", { action: "show", id: "t1" }),
+    "": call("bash", { command: "touch made" }),
+  });
+  const w = await world(t, parts, { repo: "git", extensions: HOOKS["tool_result for read and bash"], files });
+  await w.run(YPI, ["task", "add", "Work", "--check", "cat .env; false"]);
+  await w.run(YPI, ["task", "run", "-i", "1", ...w.loads.slice(0, -2)]);
+  assert.match((await w.pi("Start")).answer, /KEY=\[hidden\]/);
+  assert.ok(w.model.requests.every(({ raw }) => !raw.includes(SECRET)));
+});
