@@ -238,7 +238,7 @@ fn read_settings(installation: &Installation) -> Result<Settings, Fault> {
     let sources = Sources {
         env: launcher::variables().collect(),
         merged: file["recursive"].clone(),
-        global: Value::Null,
+        ..Sources::default()
     };
     let (settings, invalid) = Settings::default().resolve(&sources);
     invalid.into_iter().next().map_or(Ok(settings), |invalid| Err(invalid.into()))

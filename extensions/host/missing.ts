@@ -10,7 +10,7 @@ import { dirname, join } from "node:path";
 import type { ExtensionAPI, ExtensionContext, SessionStartEvent, ToolCallEvent } from "@earendil-works/pi-coding-agent";
 import recursive from "../recursive.ts";
 import type { Verdict } from "./internals.ts";
-import { commandOf, ownSettings } from "./top.ts";
+import { commandOf, ownSettings, unparsedRules } from "./top.ts";
 
 /** The session that started without the addon. */
 interface Missing {
@@ -56,7 +56,7 @@ export function refuseUnjudged(pi: ExtensionAPI, ctx: ExtensionContext, event: T
     return [deny, ask].flat().some(Boolean);
   });
   const reason = `No command may run: ${NAME} cannot apply the user's \`deny\` and \`ask\` rules, because ${cause}. Tell the user; \`ypi doctor\` gives the fix.`;
-  return hasRules ? { block: true, reason } : undefined;
+  return hasRules || unparsedRules(ctx) ? { block: true, reason } : undefined;
 }
 
 /** A Pi that was started for a shell command or a bounded run must not reach a model without the meter. */

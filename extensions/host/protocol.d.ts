@@ -54,7 +54,11 @@ merged: unknown,
 /**
  * The same key of the user's own settings, whose command rules a project cannot replace.
  */
-global: unknown, };
+global: unknown,
+/**
+ * A settings file that has command rules but is not JSON, so that Pi has ignored it.
+ */
+unparsed: string | null, };
 
 /**
  * Dollars for a million tokens.

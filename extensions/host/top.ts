@@ -5,9 +5,17 @@
  * imports, and they hold only what the first request needs. `Host`, `Delegation` and `Ui` load when they are wanted.
  */
 
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
-import { getAgentDir, SessionManager, SettingsManager, VERSION } from "@earendil-works/pi-coding-agent";
+import {
+  CONFIG_DIR_NAME,
+  getAgentDir,
+  SessionManager,
+  SettingsManager,
+  VERSION,
+} from "@earendil-works/pi-coding-agent";
 import type { Component } from "@earendil-works/pi-tui";
 import type { Core } from "../../index.d.ts";
 import type { ChosenLimit } from "../ui/dialogs.ts";
@@ -66,6 +74,24 @@ export function ownSettings(pi: Pi.ExtensionAPI, cwd: string): { merged: unknown
   const merged = own(pi.getSettings());
   const global = merged === undefined ? undefined : own(SettingsManager.create(cwd, getAgentDir()).getGlobalSettings());
   return { merged, global };
+}
+
+/** A settings file that has command rules but is not JSON. Pi takes it for an empty one, and only warns. */
+export function unparsedRules(ctx: Pi.ExtensionContext): string | undefined {
+  const dirs = [getAgentDir(), ...(ctx.isProjectTrusted() ? [join(ctx.cwd, CONFIG_DIR_NAME)] : [])];
+  return dirs
+    .map((dir) => join(dir, "settings.json"))
+    .find((file) => {
+      let text = "";
+      try {
+        text = readFileSync(file, "utf8");
+        JSON.parse(text.replace(/^\ufeff/, ""));
+        return false;
+      } catch {
+        // UTF-16, which Pi cannot read either, has a NUL beside each letter.
+        return /\b(deny|ask)["']?\s*:/.test(text.replaceAll("\0", ""));
+      }
+    });
 }
 
 /** The command line in the arguments of a tool, be it Pi's shell or another extension's. */
@@ -206,7 +232,8 @@ export class Top {
     if (ctx.hasUI && (this.uiWanted || core.hasDelegated())) await this.loadUi();
   }
 
-  private session({ cwd, sessionManager, hasUI }: Pi.ExtensionContext): Session {
+  private session(ctx: Pi.ExtensionContext): Session {
+    const { cwd, sessionManager, hasUI } = ctx;
     const sessionFile = sessionManager.getSessionFile() ?? null;
     // A Pi that serves one command has no session of its own, but its children have transcripts.
     const sessions = sessionFile || !process.env.YPI_LAUNCH ? sessionManager : SessionManager.create(cwd);
@@ -220,7 +247,11 @@ export class Top {
       hasUi: hasUI,
       package: this.addon.package,
       binary: this.addon.binary,
-      settings: { env: process.env, ...ownSettings(this.pi, cwd) } as Session["settings"],
+      settings: {
+        env: process.env,
+        ...ownSettings(this.pi, cwd),
+        unparsed: unparsedRules(ctx) ?? null,
+      } as Session["settings"],
     };
   }
 

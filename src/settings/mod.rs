@@ -123,6 +123,8 @@ pub struct Sources {
     #[serde(default)]
     #[cfg_attr(test, ts(type = "unknown"))]
     pub global: Value,
+    /// A settings file that has command rules but is not JSON, so that Pi has ignored it.
+    pub unparsed: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -131,12 +133,15 @@ pub enum Invalid {
     Value { name: String, value: String, expected: &'static str },
     #[error("Unknown setting recursive.{0}")]
     Unknown(String),
+    #[error("{0} is not JSON, so its `deny` and `ask` rules cannot be read")]
+    Unparsed(String),
 }
 
 impl Explain for Invalid {
     fn fix(&self) -> Option<String> {
         Some(match self {
             Self::Value { .. } => "Correct it, or remove it to get the default.".to_owned(),
+            Self::Unparsed(_) => "Correct it, then run /reload or start Pi again.".to_owned(),
             Self::Unknown(_) => {
                 let keys: Vec<_> = DECLARED.iter().map(|declared| declared.key).collect();
                 format!("The settings are: {}.", keys.join(", "))
@@ -148,7 +153,8 @@ impl Explain for Invalid {
 impl Invalid {
     /// Whether a command rule may have been lost, so that no command can be judged.
     pub fn concerns_rules(&self) -> bool {
-        matches!(self, Self::Value { name, .. } if ["recursive", "recursive.deny", "recursive.ask"].contains(&name.as_str()))
+        matches!(self, Self::Unparsed(_))
+            || matches!(self, Self::Value { name, .. } if ["recursive", "recursive.deny", "recursive.ask"].contains(&name.as_str()))
     }
 }
 
@@ -204,7 +210,7 @@ impl Settings {
             let value = sources.env.get(name).filter(|value| !value.trim().is_empty())?;
             Some((name, Value::from(value.as_str())))
         };
-        let mut invalid = Vec::new();
+        let mut invalid = Vec::from_iter(sources.unparsed.clone().map(Invalid::Unparsed));
         let mut own = Self::default();
         let own_faults = own.take_file(&sources.global, |_| false);
         invalid.extend(own_faults.into_iter().filter(Invalid::concerns_rules));

@@ -4,7 +4,7 @@ use super::*;
 
 fn resolve(env: &[(&str, &str)], merged: Value, global: Value) -> (Settings, Vec<Invalid>) {
     let env = env.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-    Settings::default().resolve(&Sources { env, merged, global })
+    Settings::default().resolve(&Sources { env, merged, global, unparsed: None })
 }
 
 fn with(name: &str, value: &str) -> Result<Settings, Invalid> {

@@ -123,3 +123,20 @@ test("without its addon, damaged or still being built, no command runs if there 
   await w.pi("Start");
   assert.equal(w.sh("ls"), "denied\n");
 });
+
+test("no command runs while a settings file that has rules is not JSON", async (t) => {
+  const w = await world(t, story({ Start: bash("touch denied") }));
+  const broken = '{ "recursive": { "deny": ["touch denied",] } }';
+  const run = (...args) => w.pi("Start", {}, ["--model", "scripted/main", ...args]);
+  for (const file of ["../agent/settings.json", ".pi/settings.json"]) {
+    for (const text of [broken, Buffer.from(`\ufeff${JSON.stringify(settings)}`, "utf16le")]) {
+      w.write({ "../agent/settings.json": "{}", [file]: text });
+      assert.match((await run("--approve")).answer, /settings\.json is not JSON, so its `deny` and `ask` rules/);
+      assert.equal(w.sh("ls"), "");
+    }
+  }
+  // Neither an untrusted project's file nor one without rules is a reason to refuse.
+  w.write({ "../agent/settings.json": '{ "theme": "dark", }' });
+  await run("--no-approve");
+  assert.equal(w.sh("ls"), "denied\n");
+});
