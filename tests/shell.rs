@@ -119,6 +119,21 @@ fn patterns_match_a_command_however_it_is_typed() {
         ("cargo publish", "cargo +nightly publish", "cargo test publish"),
         ("find -delete", "find . -delete", "find . -depth -ls -type f"),
         ("HUSKY=0 git commit", "HUSKY=0 git commit -m x", "git commit"),
+        (
+            "vercel deploy",
+            "npx vercel deploy ¦ npx -y vercel@latest deploy ¦ npm exec -- vercel deploy ¦ yarn vercel deploy
+             pnpm --filter web exec vercel deploy ¦ npx -c 'vercel deploy' ¦ dotenv -e .env -- npx vercel deploy
+             cross-env A=1 vercel deploy ¦ mise exec node@22 -- vercel deploy ¦ direnv exec . vercel deploy",
+            "npx vercel dev ¦ npm install vercel deploy ¦ npx echo vercel deploy ¦ yarn add vercel deploy",
+        ),
+        (
+            "twine upload",
+            "python3.12 -u -m twine upload x ¦ uv run --with twine python -m twine upload x ¦ uvx twine upload
+             conda run -n a twine upload ¦ uv run bash -c 'twine upload' ¦ flock -w 5 lock twine upload
+             git rebase -x 'twine upload' main ¦ git -C a submodule foreach 'twine upload' ¦ git bisect run twine upload",
+            r#"python a.py -m twine upload ¦ uv add twine upload ¦ uv run --with "$extra" pytest ¦ python -m
+               uv run --with 'twine >= 5' pytest ¦ uv run pytest -k "it's" ¦ uv run python -c 'print("a b")'"#,
+        ),
         ("*", "ls", "# nothing"),
     ] {
         let rules = denying(pattern);
@@ -140,6 +155,7 @@ fn deny_beats_ask_and_doubt_asks() {
     for line in cases("npm publish ¦ git $action ¦ $git push ¦ eval \"$line\" ¦ echo 'a") {
         assert!(matches!(rules.judge(line), Verdict::Ask { .. }), "{line}");
     }
+    assert!(matches!(rules.judge(&"npx -y env ".repeat(200)), Verdict::Ask { .. }));
     assert_eq!(Rules::default().judge("echo 'a"), Verdict::Allow);
 }
 

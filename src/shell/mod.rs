@@ -15,6 +15,7 @@ mod pattern;
 mod read_only;
 mod refusal;
 mod rules;
+mod runners;
 mod syntax;
 mod word;
 mod wrappers;

@@ -4,6 +4,7 @@
 //! Where it cannot tell, it asks.
 
 use super::pattern::{Fit, Pattern};
+use super::syntax::parse_through_runners;
 use super::{Line, parse};
 use crate::fault::Explain;
 
@@ -61,7 +62,7 @@ impl Rules {
         if self.is_empty() {
             return Verdict::Allow;
         }
-        let line = parse(text);
+        let line = parse_through_runners(text);
         let first = |rules: &[Rule], fit| {
             rules.iter().find_map(|rule| Some((rule.text.clone(), rule.find(&line, text, fit)?)))
         };

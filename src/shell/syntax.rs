@@ -7,6 +7,7 @@
 use tree_sitter::Node;
 
 use super::grammar::{self, closing};
+use super::runners::run_by;
 use super::word::{is_name_char, typed};
 use super::wrappers::{Launched, launched, program_index};
 use super::{Command, Line, Output, Redirect, RedirectKind, Word};
@@ -15,10 +16,21 @@ use super::{Command, Line, Output, Redirect, RedirectKind, Word};
 const MAX_DEPTH: usize = 100;
 /// What a script within a script adds to the depth.
 const SCRIPT_DEPTH: usize = 10;
+/// A runner may have several readings, so nested ones multiply. One after this many commands is a syntax error.
+const MAX_COMMANDS: usize = 5000;
 
 pub fn parse(line: &str) -> Line {
+    parse_in(line, &Place::default())
+}
+
+/// As [`parse`], with every command that a runner such as `npx` may start.
+pub(super) fn parse_through_runners(line: &str) -> Line {
+    parse_in(line, &Place { through_runners: true, ..Place::default() })
+}
+
+fn parse_in(line: &str, place: &Place) -> Line {
     let mut parsed = Line::default();
-    Walk { source: line, line: &mut parsed, subshells: &mut 0 }.script(&Place::default());
+    Walk { source: line, line: &mut parsed, subshells: &mut 0 }.script(place);
     parsed
 }
 
@@ -28,6 +40,7 @@ struct Place {
     redirects: Vec<Redirect>,
     subshells: Vec<usize>,
     depth: usize,
+    through_runners: bool,
 }
 
 #[derive(Default)]
@@ -301,9 +314,17 @@ impl Walk<'_> {
         let place = self.enter(place, tail);
         let words = prefix.split_off(program_index(&prefix));
         let program = words.first().map(Word::base_name).unwrap_or_default().to_owned();
-        let Place { stdout, redirects, subshells, depth } = place.clone();
+        let Place { stdout, redirects, subshells, depth, through_runners } = place.clone();
         let command = Command { program, words, prefix, redirects, stdout, subshells };
-        let started = launched(&command);
+        let mut started = launched(&command);
+        if through_runners {
+            let run = run_by(&command);
+            if !run.is_empty() && self.line.commands.len() > MAX_COMMANDS {
+                self.line.has_errors = true;
+            } else {
+                started.extend(run);
+            }
+        }
         let mut inner = if command.program == "eval" { place } else { self.subshell(place) };
         inner.redirects.retain(|redirect| redirect.kind != RedirectKind::Text);
         inner.depth += 1;
