@@ -534,3 +534,23 @@ fn the_command_filters_stdin() {
     assert_eq!(run("cargo test", b"\xff\r\n\x1b[1m"), b"\xff\r\n\x1b[1m");
     assert_eq!(run("cargo test", b""), b"");
 }
+
+#[test]
+fn the_long_bars_of_a_chart_stay() {
+    for mark in ["=", "-"] {
+        let chart = lines(30, |index| format!("bucket {index}\n{}", mark.repeat(index * 3 + 1)));
+        let reduced = Agent::new().reads("python report.py", &(progress(100) + &chart)).unwrap();
+        assert!(reduced.contains(&chart), "{reduced}");
+    }
+}
+
+#[test]
+fn a_test_that_tap_reports_as_skipped_or_unfinished_stays() {
+    for (command, dash) in [("node --test", "- "), ("npx tape test.js", ""), ("bats test", "")] {
+        let passed = lines(100, |index| format!("ok {index} {dash}adds {}", word(index)));
+        let others = format!("ok 100 {dash}saves # SKIP needs a database\nok 101 {dash}loads # TODO later\n");
+        let output = format!("TAP version 13\n# sums\n{passed}{others}{passed}");
+        let reduced = Agent::new().reads(command, &output).unwrap();
+        assert!(reduced.contains(&others), "{command}: {reduced}");
+    }
+}

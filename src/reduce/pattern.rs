@@ -2,7 +2,7 @@
 //!
 //! Each of a list of [`Patterns`] matches a whole line, less the white space around it; after a leading `^` the
 //! indentation counts. `*` is any text, `{n}` a number such as `12` or `0.4`, `{file}` a path
-//! with an extension, `{marks}` an underline or a ruler, and `{outcomes}` pytest's row of a letter or a dot
+//! with an extension, `{marks}` an underline, and `{outcomes}` pytest's row of a letter or a dot
 //! for each test. Regular expressions would take longer to compile than a result takes to reduce.
 
 use serde::Deserialize;
@@ -167,7 +167,7 @@ impl Pattern {
         let back = |index: usize| end.rchunks(1).nth(index).unwrap_or_default();
         let (first, after_file): (&[u8], &[u8]) = match self.start.as_slice() {
             [Piece::Number, ..] => (b"0123456789", b""),
-            [Piece::Marks, ..] => (b"^~=-", b""),
+            [Piece::Marks, ..] => (b"^~", b""),
             [Piece::File, Piece::Text(text), ..] => (b"", &text.as_bytes()[..1]),
             [Piece::File] if self.after_stars.is_empty() => (b"", b"\n"),
             _ => (at(0), b""),
@@ -237,14 +237,9 @@ impl Piece {
             }
             Self::Marks => {
                 let text = text.trim_ascii_start();
-                // A lone caret is often the only sign of a column, and a few dashes may be content.
-                let (marks, fewest): (&[u8], _) = match text.first()? {
-                    b'^' | b'~' => (b"^~", 3),
-                    b'=' => (b"=", 60),
-                    _ => (b"-", 60),
-                };
-                let length = text.iter().take_while(|byte| marks.contains(byte)).count();
-                (length >= fewest).then(|| &text[length..])
+                // A lone caret is often the only sign of a column.
+                let length = text.iter().take_while(|byte| b"^~".contains(byte)).count();
+                (length >= 3).then(|| &text[length..])
             }
         }
     }
