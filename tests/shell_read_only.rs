@@ -203,3 +203,15 @@ fn computing_sets_no_clock_or_setting_and_no_awk_differs_on_it() {
         assert!(shell::check_read_only(line, true).is_err(), "{line}");
     }
 }
+
+#[test]
+fn only_a_time_zone_or_a_locale_may_be_set_for_a_command() {
+    for line in cases("TZ=Asia/Tokyo date -d @0 ¦ LC_ALL=C sort f | LANG=en_US.UTF-8 uniq -c") {
+        assert_eq!(shell::check_read_only(line, false), Ok(()), "{line}");
+    }
+    for line in
+        cases("TZ=$x date ¦ LC_ALL=C touch f ¦ LC_ALL=C PATH=. sort f ¦ LANG=zh_CN.GBK awk 1 f ¦ TZ=UTC")
+    {
+        assert!(shell::check_read_only(line, false).is_err(), "{line}");
+    }
+}

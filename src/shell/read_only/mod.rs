@@ -47,6 +47,12 @@ static PRINTING_SED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^{command}(?:;{command})*;?$")).expect("the pattern is valid")
 });
 
+/// The assignments that may stand before a command.
+static ZONE_OR_LOCALE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:TZ=[A-Za-z0-9_/+-]+|(?:LANG|LC_[A-Z]+)=(?:C|POSIX|[A-Za-z_]+\.UTF-8))$")
+        .expect("the pattern is valid")
+});
+
 /// Refuses a line unless all that it can do is read. `helpers` admits the recursion commands.
 pub fn check_read_only(line: &str, helpers: bool) -> Result<(), Refusal> {
     let line = parse(line);
@@ -86,7 +92,9 @@ fn check(command: &Command, values: &Values, helpers: bool) -> Result<(), String
     let only_times = |word: &Word| {
         among("time timeout", &word.text) || word.text.trim_end_matches(['s', 'm']).parse::<f64>().is_ok()
     };
-    if let Some(word) = command.prefix.iter().find(|word| !only_times(word)) {
+    if let Some(word) =
+        command.prefix.iter().find(|word| !only_times(word) && !ZONE_OR_LOCALE.is_match(&word.text))
+    {
         return Err(format!("`{}` may not stand before a command", word.text));
     }
     check_program(&command.words, values, helpers)
