@@ -419,3 +419,13 @@ test("hooks for the shell see the output of a check in a task's receipt", async 
   assert.match((await w.pi("Start")).answer, /KEY=\[hidden\]/);
   assert.ok(w.model.requests.every(({ raw }) => !raw.includes(SECRET)));
 });
+
+test("an input hook sees the prompt of a bounded run and what was piped to it, however it is loaded", async (t) => {
+  const hook = `${hide} pi.on("input", ({ text }) => ({ action: "transform", text: hide(text) }));`;
+  const installed = { "../agent/extensions/hide.ts": `export default function (pi) { ${hook} }` };
+  for (const options of [{ extensions: [hook], files }, { files: { ...files, ...installed } }]) {
+    const w = await world(t, () => "seen", options);
+    await w.run("bash", ["-c", 'cat .env | "$@"', "-", YPI, "run", ...w.loads.slice(0, -2), "Review"]);
+    assert.match(w.model.requests[0].task, /KEY=\[hidden\]/);
+  }
+});
