@@ -13,6 +13,11 @@ impl Home {
         Self(agent_dir.join("recursive"))
     }
 
+    /// The one whose own directory is `dir`.
+    pub fn at(dir: &Path) -> Self {
+        Self(dir.to_owned())
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

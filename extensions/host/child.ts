@@ -144,14 +144,18 @@ export class Child {
     const { hooks, live } = this.host;
     const { transformContext } = session.agent;
     const rewritten = live.prompt?.forceSystemPrompt?.toWellFormed();
-    let latest: { own: string; finished: string } | undefined;
+    let latest: { version: string; finished?: string } | undefined;
     session.agent.transformContext = async (given, signal) => {
       const messages = (await transformContext?.(given, signal)) ?? given;
-      const own = session.systemPrompt;
-      if (latest?.own !== own)
-        latest = { own, finished: await hooks.systemPrompt(live.core.childPrompt(own, rewritten)) };
+      // Pi builds `systemPrompt` anew at each use, and adds a system message whenever it has changed.
+      const version = messages.flatMap(({ role, timestamp }) => (role === "system" ? [timestamp] : [])).join();
+      if (latest?.version !== version) {
+        const own = session.systemPrompt;
+        const finished = await hooks.systemPrompt(live.core.childPrompt(own, rewritten));
+        latest = { version, finished: finished === own ? undefined : finished };
+      }
       const { finished } = latest;
-      if (finished === own) return messages;
+      if (finished === undefined) return messages;
       const first = messages.findIndex(({ role }) => role === "system");
       // Later system messages stay for the tools that they add or remove.
       return messages.flatMap((message, index): typeof messages => {

@@ -123,8 +123,8 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Fault> {
 
 fn dispatch() -> Result<ExitCode, Fault> {
     let arguments = arguments();
-    if own_name().as_deref() == Some("jj") {
-        return Ok(ExitCode::from(os::exit_code(crate::workspace::run_jj(arguments)?) as u8));
+    if let Some(program) = ["git", "jj"].into_iter().find(|name| own_name().as_deref() == Some(name)) {
+        return Ok(ExitCode::from(os::exit_code(crate::workspace::run_wrapped(program, arguments)?) as u8));
     }
     if let [option, file, shell, line] = &arguments[..]
         && option == ENTER

@@ -235,11 +235,9 @@ impl Supervisor {
         let _slot = node.place.slot.lock().take();
         let snapshot = node.place.snapshot.lock().await.take();
         let Some(workspace) = node.place.workspace().cloned() else {
-            // The last child to let go of a snapshot removes its files.
-            return match snapshot {
-                Some(snapshot) => blocking(move || Ok::<_, Fault>(drop(snapshot))).await.map(|()| Vec::new()),
-                None => Ok(Vec::new()),
-            };
+            // The last child to let go of a snapshot removes its files, which its result need not wait for.
+            drop(snapshot.map(|snapshot| tokio::task::spawn_blocking(move || drop(snapshot))));
+            return Ok(Vec::new());
         };
         let finish = move || {
             drop(snapshot);

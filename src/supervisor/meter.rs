@@ -200,7 +200,17 @@ impl Supervisor {
         };
         let account = self.account_of(node);
         let reservation = self.with_consent(&account, || self.ledger.reserve(&account, quote)).await;
-        Ok((reservation.map_err(Failure::limit)?, slot))
+        let explain = |refusal| match request.model.is_crowded_by(request.bytes as usize / 2) {
+            true => Fault::new(format!(
+                "The request has {} bytes, which do not fit the window of {}",
+                request.bytes,
+                request.model.name()
+            ))
+            .with_fix("Put the long text in a file, and name that in the prompt.")
+            .into(),
+            false => Failure::limit(refusal),
+        };
+        Ok((reservation.map_err(explain)?, slot))
     }
 
     /// Books a finished request. Returns its cap if it should be tried again with a higher one.

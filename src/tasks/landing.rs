@@ -10,6 +10,11 @@ use crate::workspace::{self, Edits, Pool, Workspace};
 /// How often work is merged and checked again because something else moved the target meanwhile.
 const MERGES: usize = 5;
 
+/// How programs report a package that is not installed.
+const MISSING_PACKAGE: [&str; 3] = ["No module named", "Cannot find module", "Cannot find package"];
+const ONLY_USERS_PACKAGES: &str = "[rlm: A check has the packages that the user has installed, and none that an agent \
+    installed. If the task adds a dependency, its check has to install that.]";
+
 /// What a task must pass beside its own check.
 #[derive(Debug, Clone, Default)]
 pub struct Checks {
@@ -54,7 +59,9 @@ pub(super) fn check_in(
     mark.kill();
     let Checked { exit_code, mut output, .. } = checked?;
     if exit_code != Some(0) {
-        for note in workspace.explain(&line, workspace.root(), &output, true) {
+        let lacks_package = MISSING_PACKAGE.iter().any(|sign| output.contains(sign));
+        let notes = workspace.explain(&line, workspace.root(), &output, true);
+        for note in notes.into_iter().chain(lacks_package.then(|| ONLY_USERS_PACKAGES.into())) {
             output = format!("{}\n{note}", output.trim_end());
         }
     }

@@ -1,9 +1,12 @@
 //! Tells what a child did from what its git commands did to the files around it.
 //!
 //! `git reset --hard`, `stash`, `checkout` and `clean` throw away the parent's uncommitted work, or
-//! put another commit's files in place. That is no edit of the child's. So git logs each of its runs,
-//! and after such a command every file in question is compared with both of its versions: the parent's
-//! and the commit's. The child's change is measured from the one that the file is closer to.
+//! put another commit's files in place. That is no edit of the child's. So each file that such a command
+//! changes is compared with both of its versions, the parent's and the commit's, and the child's change
+//! is measured from the one that the file is closer to.
+//!
+//! The `wrapper` has the files looked at just before and after the command. One that does not pass the
+//! wrapper shows in git's log before the next tool call, and then all that has changed is in question.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -13,10 +16,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::error::listed;
-use super::git::{Commit, Git, Oid};
+use super::git::{Commit, Delta, Git, Oid};
 use super::lent::Lease;
 use super::program::fields;
-use super::records::{self, Stamp};
+use super::records::{self, Lock};
 use super::{Result, Workspace, os};
 
 /// The file that `GIT_TRACE2` names in the child's shell.
@@ -24,16 +27,15 @@ pub const COMMAND_LOG: &str = "git.log";
 
 const GIT_DISCARDS: [&str; 9] =
     ["reset", "stash", "checkout", "switch", "restore", "clean", "read-tree", "checkout-index", "bisect"];
-const JJ_DISCARDS: [&str; 9] =
-    ["restore", "abandon", "edit", "undo", "redo", "op", "operation", "prev", "next"];
+const JJ_DISCARDS: [&str; 10] =
+    ["restore", "abandon", "edit", "undo", "redo", "op", "operation", "prev", "next", "new"];
 /// Entries of HEAD's log that add the child's own work to where it stood.
 const OWN_STEPS: [&str; 7] = ["commit", "merge", "pull", "cherry-pick", "revert", "rebase", "am"];
 
-/// The lines that stand in the log before and after a jj command, in git's form.
-pub fn jj_log_line(args: &[OsString]) -> (String, String) {
-    let leaves_for_another = args.first().is_some_and(|name| name == "new") && args.len() > 1;
-    let discards = leaves_for_another || args.iter().any(|word| JJ_DISCARDS.iter().any(|name| word == name));
-    (format!(" start jj\n{}", if discards { " cmd_name reset (jj)\n" } else { "" }), " atexit \n".into())
+/// Whether a command may throw work away or, as `git apply` does, bring it back.
+pub fn may_discard(program: &str, args: &[OsString]) -> bool {
+    let names = if program == "jj" { &JJ_DISCARDS[..] } else { &GIT_DISCARDS };
+    args.iter().any(|word| word == "apply" || names.iter().any(|name| word == name))
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,6 +44,10 @@ struct Examined {
     bytes: [usize; 2],
     /// The parent's files, but for those that are measured from the commit's version.
     tree: Option<Oid>,
+    /// The child's files when they were last looked at.
+    files: Option<Oid>,
+    /// Versions that were measured from the parent's when a command replaced them, as `git stash` does.
+    replaced: HashSet<String>,
     /// The commit that the child has moved to.
     moved_to: Option<Oid>,
 }
@@ -52,11 +58,16 @@ pub struct Baseline {
     pub notes: Vec<String>,
 }
 
+/// Commit hooks such as lint-staged put files aside, and bring them back.
 fn has_discard([commands, moves]: [&str; 2]) -> bool {
-    let names = commands.split(" cmd_name ").skip(1).filter_map(|rest| rest.split(' ').next());
-    names.into_iter().any(|name| GIT_DISCARDS.contains(&name))
-        || moves.contains("\treset: ")
-        || moves.contains("\tcheckout: ")
+    let runs = commands.split(" cmd_name ").skip(1).filter_map(|rest| rest.split_once(' '));
+    let (in_hooks, others): (Vec<_>, Vec<_>) = runs.partition(|(_, callers)| callers.starts_with("(commit/"));
+    others.iter().any(|(name, _)| GIT_DISCARDS.contains(name))
+        || (in_hooks.is_empty() && (moves.contains("\treset: ") || moves.contains("\tcheckout: ")))
+}
+
+fn version(delta: &Delta) -> String {
+    format!("{} {}", delta.blob, delta.path.display())
 }
 
 impl Workspace {
@@ -71,7 +82,6 @@ impl Workspace {
 
     /// Forgets all this, once the workspace has a new base.
     pub(super) fn forget_discards(&self) -> Result<()> {
-        *self.uncommitted.lock() = None;
         if !self.slot.is_registered() {
             records::remove(&self.root().join(".git/logs/HEAD"))?;
         }
@@ -80,65 +90,62 @@ impl Workspace {
 
     /// Looks at what has happened since the last call. It must precede each tool call of the child.
     pub fn note_discards(&self) -> Result<()> {
-        let mut before = self.uncommitted.lock();
-        if !self.had_shell() {
+        if self.had_shell() { self.examine(None) } else { Ok(()) }
+    }
+
+    /// Looks at the files before a command that may discard some, or after it `has_run`.
+    pub(super) fn note_files(&self, has_run: bool) -> Result<()> {
+        self.examine(Some(has_run))
+    }
+
+    fn examine(&self, has_run: Option<bool>) -> Result<()> {
+        let record = self.slot.state("discards.json");
+        records::create_parent(&record)?;
+        let _only_one = Lock::wait(&record.with_extension("lock"))?;
+        let (logs, mut examined) = (self.logs(), records::read::<Examined>(&record)?.unwrap_or_default());
+        let new = [0, 1].map(|log| logs[log].get(examined.bytes[log]..).unwrap_or(&logs[log]));
+        if has_run == Some(true) || has_discard(new) {
+            self.judge_changed_files(&mut examined, &logs[1])?;
+        } else if has_run.is_some() {
+            examined.files = Some(self.scan()?.tree);
+        } else if new == ["", ""] {
             return Ok(());
         }
-        let (git, lease, record) = (self.slot.pool.git()?, self.lease()?, self.slot.state("discards.json"));
-        let paths = match &*before {
-            Some(before) => before.keys().cloned().collect(),
-            None => self.uncommitted_paths(&lease)?,
-        };
-        let stamps =
-            || paths.iter().map(|path| (path.clone(), records::stamp(&self.root().join(path)))).collect();
-        // The stamps come first, so that the log has every command whose effect they show.
-        let (mut now, logs): (HashMap<_, Stamp>, _) = (stamps(), self.logs());
-        let mut examined = records::read::<Examined>(&record)?.unwrap_or_default();
-        let new = [0, 1].map(|log| logs[log].get(examined.bytes[log]..).unwrap_or(&logs[log]));
-        if has_discard(new) {
-            now = stamps();
-            let head = lease.history().head;
-            let stands_on = self.moved_to(&lease, &logs[1])?;
-            let commits = stands_on.as_ref().or(head.as_ref()).map_or(git.empty_tree(), |it| it.tree.clone());
-            let mut versions = git.deltas(&lease.base.tree, &commits)?;
-            if !versions.is_empty() {
-                let (files, earlier) =
-                    (self.scan()?.tree, examined.tree.as_ref().unwrap_or(&lease.base.tree));
-                let earlier = git
-                    .deltas(&lease.base.tree, earlier)?
-                    .into_iter()
-                    .map(|it| it.path)
-                    .collect::<HashSet<_>>();
-                let [from_commit, from_parent] =
-                    [&commits, &lease.base.tree].map(|tree| distances(git, tree, &files));
-                let (from_commit, from_parent) = (from_commit?, from_parent?);
-                versions.retain(|delta| {
-                    let [commit, parent] =
-                        [&from_commit, &from_parent].map(|it| it.get(&delta.path).unwrap_or(&0));
-                    match now.get(&delta.path) {
-                        Some(stamp)
-                            if before.as_ref().is_some_and(|it| it.get(&delta.path) == Some(stamp)) =>
-                        {
-                            earlier.contains(&delta.path)
-                        }
-                        // In doubt, applying reports a conflict, and overwrites nothing.
-                        Some(_) => commit <= parent,
-                        None => commit < parent,
-                    }
-                });
-            }
-            examined.tree = Some(git.edit_tree(&lease.base.tree, &versions)?);
-            examined.moved_to =
-                stands_on.filter(|it| Some(it) != head.as_ref() && !versions.is_empty()).map(|it| it.id);
-        }
         // A command that is still running has to be looked at again.
-        let is_at_rest = new[0].matches(" start ").count() <= new[0].matches(" atexit ").count();
-        if new != ["", ""] {
-            examined.bytes = if is_at_rest { logs.each_ref().map(String::len) } else { examined.bytes };
-            records::create_parent(&record)?;
-            records::write(&record, &examined)?;
+        if has_run.is_some() || new[0].matches(" start ").count() <= new[0].matches(" atexit ").count() {
+            examined.bytes = logs.each_ref().map(String::len);
         }
-        *before = Some(now);
+        records::write(&record, &examined)
+    }
+
+    /// Decides from which version each file is measured that has changed since the last look.
+    fn judge_changed_files(&self, examined: &mut Examined, head_log: &str) -> Result<()> {
+        let (git, now, lease) = (self.slot.pool.git()?, self.scan()?.tree, self.lease()?);
+        let parents = &lease.base.tree;
+        let before = examined.files.replace(now.clone()).unwrap_or_else(|| parents.clone());
+        let changed = git.deltas(&before, &now)?;
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let (head, moved_to) = (lease.history().head, self.moved_to(&lease, head_log)?);
+        let commits = moved_to.as_ref().or(head.as_ref()).map_or(git.empty_tree(), |it| it.tree.clone());
+        let earlier = examined.tree.take().unwrap_or_else(|| parents.clone());
+        let by_path = |deltas: Vec<Delta>| deltas.into_iter().map(|it| (it.path.clone(), it)).collect();
+        let to_parents: HashMap<_, _> = by_path(git.deltas(&earlier, parents)?);
+        let to_commits: HashMap<_, _> = by_path(git.deltas(&earlier, &commits)?);
+        let (from_parents, from_commits) = (distances(git, parents, &now)?, distances(git, &commits, &now)?);
+        let uncommitted = self.uncommitted_paths(&lease)?.into_iter().collect::<HashSet<_>>();
+        let versions = changed.iter().filter_map(|delta| {
+            let [commit, parent] = [&from_commits, &from_parents].map(|it| it.get(&delta.path).unwrap_or(&0));
+            // In doubt, applying reports a conflict, and overwrites nothing.
+            let is_commits = commit < parent || (commit == parent && uncommitted.contains(&delta.path));
+            let is_back = examined.replaced.contains(&version(delta));
+            if is_commits && !is_back { &to_commits } else { &to_parents }.get(&delta.path)
+        });
+        examined.tree = Some(git.edit_tree(&earlier, versions)?);
+        let replaced = git.deltas(&now, &before)?.into_iter().filter(|it| !to_parents.contains_key(&it.path));
+        examined.replaced.extend(replaced.map(|delta| version(&delta)));
+        examined.moved_to = moved_to.filter(|it| Some(it) != head.as_ref()).map(|it| it.id);
         Ok(())
     }
 

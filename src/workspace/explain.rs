@@ -67,6 +67,7 @@ impl Workspace {
             let inside = paths.filter_map(|path| self.slot.pool.resolve(&path, |_| None).inside());
             let missing =
                 inside.filter(|path| !self.root().join(path).exists() && users.root().join(path).exists());
+            let missing = missing.filter(|path| !path.iter().any(|name| name == "site-packages"));
             let missing = missing.collect::<BTreeSet<_>>().into_iter().take(MOST_MISSING);
             let is_left_out = |path: &std::path::PathBuf| {
                 self.slot.pool.left_out_file(&self.surroundings, path).is_ok_and(|it| it.is_some())

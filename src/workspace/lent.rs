@@ -1,7 +1,7 @@
 //! A [`Workspace`] is a slot while a child has it, and its [`Lease`] is the record from which any
 //! process can finish it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::error::At;
 use super::files::Files;
 use super::git::{Commit, Oid};
-use super::records::{self, Lock, Stamp};
+use super::records::{self, Lock};
 use super::scan::Scan;
 use super::slot::Slot;
 use super::snapshot::{History, Latest, Surroundings, now};
@@ -97,8 +97,6 @@ pub struct Workspace {
     pub(super) prepared: AtomicBool,
     /// What file tools were given to write, relative to the root.
     pub(super) written: Mutex<BTreeSet<PathBuf>>,
-    /// The parent's uncommitted files, each as it was before the child's latest command.
-    pub(super) uncommitted: Mutex<Option<HashMap<PathBuf, Stamp>>>,
     /// What the parent should know.
     pub(super) notes: Mutex<Vec<String>>,
 }
@@ -163,7 +161,6 @@ impl Workspace {
             preparing: Mutex::default(),
             prepared: AtomicBool::new(false),
             written: Mutex::new(slot.written()),
-            uncommitted: Mutex::default(),
             notes: Mutex::default(),
             slot,
         }
@@ -171,13 +168,17 @@ impl Workspace {
 
     /// The workspace that `dir` lies in, for a process that another one has started there.
     pub fn containing(home: Home, dir: &Path, options: PoolOptions) -> Result<Self> {
-        let repo = Repo::discover(dir).ok_or(Error::Finished)?;
+        let workspace = Self::of(home, &Repo::discover(dir).ok_or(Error::Finished)?, options)?;
+        workspace.prepare_shell(&|| false).map(|()| workspace)
+    }
+
+    /// The workspace that `repo` is.
+    pub(super) fn of(home: Home, repo: &Repo, options: PoolOptions) -> Result<Self> {
         let name = repo.root().ancestors().nth(2).and_then(|slot| slot.file_name()?.to_str());
         let (lender, name) = repo.lender().zip(name).ok_or(Error::Finished)?;
         let slot = Pool::new(home, lender, options).slot(name);
         let lease = records::read::<Lease>(&slot.lease_file())?.ok_or(Error::Finished)?;
-        let workspace = Self::new(slot, None, &lease);
-        workspace.prepare_shell(&|| false).map(|()| workspace)
+        Ok(Self::new(slot, None, &lease))
     }
 
     pub fn root(&self) -> &Path {

@@ -50,11 +50,13 @@ mod repo;
 mod scan;
 mod setup;
 mod shell;
+mod siblings;
 mod slot;
 mod snapshot;
 mod snapshot_files;
 mod target;
 mod upkeep;
+mod wrapper;
 
 pub use change::Change;
 pub use confinement::confinement_obstacle;
@@ -63,12 +65,12 @@ pub use error::Error;
 pub use git::Oid;
 pub use landing::{Candidate, Edits, Landings};
 pub use lent::{Owner, Workspace};
-pub use own_jj::run_jj;
 pub use pool::{Pool, PoolOptions};
 pub use program::REDIRECTS;
 pub use records::Lock;
 pub use repo::{Kind, Repo};
 pub use snapshot::Snapshot;
 pub use upkeep::{Leftover, LeftoverKind, cleanup_all};
+pub use wrapper::run_wrapped;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

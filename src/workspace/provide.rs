@@ -214,6 +214,7 @@ impl Workspace {
             .iter()
             .filter_map(|it| Some((it.clone(), need_of(&source.root.join(it))?)))
             .collect::<BTreeMap<_, _>>();
+        self.drop_output_of_other_sources(&mut wanted)?;
         let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
         let hooks = pool.git()?.repository_setting(&["--path", "core.hooksPath"])?;
         let hooks = hooks.map(|dir| pool.repo().root().join(dir).to_string_lossy().into_owned());
@@ -238,6 +239,21 @@ impl Workspace {
             is_wanted.then(|| outermost = Some(path.clone())).is_some()
         });
         Ok(wanted)
+    }
+
+    /// A directory such as `dist` holds what the user built from the files beside it. Where those are not the
+    /// target's, a check could pass on code that the target lacks.
+    fn drop_output_of_other_sources(&self, wanted: &mut BTreeMap<PathBuf, Need>) -> Result<()> {
+        let (pool, around) = (&self.slot.pool, &self.surroundings);
+        let is_built = |path: &PathBuf, need: &Need| *need == Need::Output && path.extension().is_none();
+        if let Some(tip) = self.lease()?.history().users_head.filter(|_| around.is_target)
+            && wanted.iter().any(|(path, need)| is_built(path, need))
+        {
+            let differing = pool.git()?.deltas(&tip.tree, &pool.scan_checkout()?.tree)?;
+            let has_other = |dir: &Path| differing.iter().any(|delta| delta.path.starts_with(dir));
+            wanted.retain(|path, need| !is_built(path, need) || !path.parent().is_some_and(has_other));
+        }
+        Ok(())
     }
 
     /// The untracked files that `.worktreeinclude` names.

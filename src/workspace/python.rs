@@ -1,8 +1,8 @@
 //! Gives a workspace its own copy of each Python environment that the project uses.
 //!
-//! A copy holds launchers and no packages. It imports the user's packages from where they are, and
-//! what the child installs or removes stays in it. In every Python that a child starts, `python_hook.py`
-//! turns imports of the project itself to the child's files.
+//! A copy starts thin: it holds launchers, and imports the user's packages from where they are. It gets
+//! the packages themselves once a command manages them. In every Python that a child starts,
+//! `python_hook.py` turns imports of the project itself to the child's files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::environment::{Environment, named_paths, replace_paths};
 use super::error::At;
+use super::provide::Need;
 use super::{Result, Workspace, os, records};
 use crate::home::{expand_tilde, real_path};
 
@@ -20,6 +21,11 @@ const BIN: &str = if cfg!(windows) { "Scripts" } else { "bin" };
 const COPY_MARKER: &str = "workspace-copy";
 /// Python reads such files in the order of their names, and what the child installs has to come first.
 const PATH_FILE: &str = "zz_workspace.pth";
+
+/// The start of that file in a thin copy.
+const THIN: &str = "import site; site.addsitedir(";
+/// A command with one of these words has to find the packages in the copy, to list or to remove them.
+const PACKAGE_WORDS: [&str; 8] = ["pip", "pip3", "uv", "poetry", "pdm", "pipenv", "hatch", "site-packages"];
 
 /// Where tools keep environments outside the project, with how many directories lie in between.
 const HOMES: [(&str, usize); 8] = [
@@ -167,6 +173,32 @@ impl Workspace {
             if !dir.starts_with(&self.slot.dir) && is_environment(&dir) && self.is_projects_environment(&dir)
             {
                 self.copy_outside_environment(&dir, environment)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each thin copy its packages, if `line` manages packages. One that is too large stays thin.
+    pub(super) fn copy_python_packages_for(&self, line: &str, environment: &Environment) -> Result<()> {
+        let mut words = line.split(|char: char| !char.is_alphanumeric() && char != '-');
+        if !words.any(|word| PACKAGE_WORDS.contains(&word)) {
+            return Ok(());
+        }
+        let thin =
+            |dir: &Path| fs::read_to_string(dir.join(PATH_FILE)).ok().filter(|it| it.starts_with(THIN));
+        for (users, copy) in environment.python.iter().filter(|(_, copy)| !has_own_packages(copy)) {
+            for (from, to) in
+                package_dirs(copy).iter().map(|dir| (Path::new(users).join(dir), copy.join(dir)))
+            {
+                let Some(text) = thin(&to).filter(|_| thin(&from).is_none()) else { continue };
+                let mut copier = self.copier();
+                copier.copy(&from, &to, Need::Dependency)?;
+                let hook = text.rfind("exec(open(").filter(|_| copier.too_large.is_empty());
+                records::create(
+                    &to.join(PATH_FILE),
+                    hook.map_or(text.clone(), |at| format!("import site; {}", &text[at..])),
+                )?;
+                self.report_too_large(&copier.too_large)?;
             }
         }
         Ok(())

@@ -58,6 +58,7 @@ impl Workspace {
             return Ok(());
         };
         let mut environment = super::Environment::read(&self.environment_file())?;
+        self.copy_python_packages_for(command, &environment)?;
         let line = environment.redirect_line(command);
         // The user wrote it, often to copy something from their checkout.
         environment.confinement.readable.push(self.slot.pool.repo().users_checkout().root().to_owned());

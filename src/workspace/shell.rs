@@ -9,8 +9,8 @@ use super::discards::COMMAND_LOG;
 use super::environment::{Environment, named_paths, replace_paths};
 use super::error::{At, listed};
 use super::git::{Git, config_home, directory_of_jj};
-use super::own_jj::WORKSPACE;
 use super::program::together;
+use super::wrapper::WORKSPACE;
 use super::{Result, Workspace, os, records};
 use crate::home::{expand_tilde, real_path};
 
@@ -58,6 +58,7 @@ impl Workspace {
         let known = Environment::read(&self.environment_file())?;
         let mut environment = known.clone();
         self.follow_python_named_in(line, &mut environment)?;
+        self.copy_python_packages_for(line, &environment)?;
         if environment != known {
             records::write(&self.environment_file(), &environment)?;
         }
@@ -89,8 +90,8 @@ impl Workspace {
     fn create_environment_for_shell(&self) -> Result<Environment> {
         let (options, mut environment, mut copier) =
             (&self.slot.pool.0.options, self.map_variables(), self.copier());
-        let ((interpreter, jj), inside) =
-            together(|| (self.find_interpreter(), self.offer_jj()), || self.provide(&mut copier));
+        let ((interpreter, has_jj), inside) =
+            together(|| (self.find_interpreter(), self.copy_jj_settings()), || self.provide(&mut copier));
         self.follow_python(&inside?, interpreter, &mut environment)?;
         self.follow_cargo(&mut copier, &mut environment)?;
         self.report_too_large(&copier.too_large)?;
@@ -98,7 +99,10 @@ impl Workspace {
             let names = listed(&self.surroundings.large);
             self.tell_child(&format!("These untracked files are large, so each is copied here only when a command names it: {names}."))?;
         }
-        environment.on_path.extend(jj?.map(|bin| (None, bin)));
+        self.link_siblings(&mut environment)?;
+        environment
+            .on_path
+            .push((None, self.create_wrappers(if has_jj? { &["git", "jj"] } else { &["git"] })?));
         environment.set(WORKSPACE, self.root());
         environment.set("GIT_CEILING_DIRECTORIES", self.slot.dir.join("w"));
         environment.set("GIT_TRACE2", self.slot.state(COMMAND_LOG));

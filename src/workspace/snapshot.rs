@@ -60,6 +60,9 @@ pub struct Surroundings {
     /// The git directory of the parent, if that is a child with one.
     #[serde(default)]
     pub parents_git: Option<PathBuf>,
+    /// Whether the files are those of a target, which the user's uncommitted work must not reach.
+    #[serde(default)]
+    pub is_target: bool,
 }
 
 /// Files frozen at one moment. Clones share everything.
@@ -226,7 +229,7 @@ impl Pool {
             index = Some(parent.root().join(".git/index"));
         }
         if parent.is_prepared() {
-            surroundings.source = parent.root().to_owned();
+            (surroundings.source, surroundings.is_target) = (parent.root().to_owned(), false);
         }
         Directory::new(self, index.as_deref())?.freeze(tree, history, surroundings)
     }
@@ -250,10 +253,20 @@ impl Pool {
     /// The files of `base`, for work on `target`, whose tip is `tip`.
     pub(super) fn snapshot_on(&self, target: &str, tip: &Commit, base: Commit) -> Result<Snapshot> {
         let branch = (self.repo().kind() == Kind::Git).then(|| format!("refs/heads/{target}"));
-        Ok(Directory::new(self, None)?.hold(base, None, History::at(tip, branch), self.surroundings()))
+        Ok(Directory::new(self, None)?.hold(
+            base,
+            None,
+            History::at(tip, branch),
+            Surroundings { is_target: true, ..self.surroundings() },
+        ))
     }
 
     fn surroundings(&self) -> Surroundings {
-        Surroundings { source: self.repo().root().to_owned(), large: Vec::new(), parents_git: None }
+        Surroundings {
+            source: self.repo().root().to_owned(),
+            large: Vec::new(),
+            parents_git: None,
+            is_target: false,
+        }
     }
 }

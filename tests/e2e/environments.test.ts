@@ -111,7 +111,7 @@ ${style === "finder" ? '[tool.setuptools]\npackages = ["calc"]\npackage-dir = { 
         broken: `${pip} install -e . && ${bin}calc`,
         correct: `${pip} uninstall ${installer === "uv" ? "" : "-y"} pygments`,
       },
-      { broken: pytest, correct: `${bin}calc` },
+      { broken: pytest, correct: `${bin}calc; ${pip} list; ${bin}python -c 'import pygments'` },
     ]);
     assertAll([
       ["broken code fails", said[0].broken, /1 failed/],
@@ -121,6 +121,7 @@ ${style === "finder" ? '[tool.setuptools]\npackages = ["calc"]\npackage-dir = { 
       ["a child can install its project", said[2].broken, /sum 6/],
       ["a sibling's uninstall takes nothing away", said[3].broken, /1 failed/],
       ["a sibling's install changes nothing", said[3].correct, /sum 5/],
+      ["a child lists and removes the user's packages", said[3].correct, /pytest[\s\S]*No module named 'pygments'/],
       ["the change is the child's edit alone", results.broken.text, new RegExp(`1 file \\(${source}\\)`)],
       unchanged(),
     ]);

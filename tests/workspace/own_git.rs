@@ -4,7 +4,8 @@ use crate::project::{Flavor, Project};
 
 everywhere!(
     uncommitted_work_that_a_child_throws_away_is_no_part_of_its_change,
-    a_deletion_by_hand_is_an_edit
+    a_deletion_by_hand_is_an_edit,
+    edits_beside_a_harmless_command_are_kept,
 );
 
 const UNCOMMITTED: &str = "echo uncommitted >> a.txt; echo notes > NOTES.md";
@@ -37,6 +38,7 @@ fn uncommitted_work_that_a_child_throws_away_is_no_part_of_its_change(project: P
     let mut ways = vec![
         "git add -A; git commit -qm wip; git reset -q --hard HEAD~",
         "git stash -qu",
+        "git -c alias.wipe='stash -qu' wipe",
         "git checkout HEAD -- .; git reset -q; git clean -qfd",
     ];
     ways.extend((!project.is_git()).then_some("jj restore"));
@@ -71,4 +73,32 @@ fn a_child_that_moves_to_another_branch_brings_back_only_its_edits() {
     let change = child.finish().unwrap().unwrap();
     assert_eq!(change.files, ["src/lib.txt"]);
     assert!(change.notes[0].starts_with("The child moved to commit"));
+}
+
+fn edits_beside_a_harmless_command_are_kept(project: Project) {
+    project.sh(UNCOMMITTED);
+    let mut commands = vec![
+        "git checkout -qb other",
+        "git stash -qu; test ! -e a.new; git stash pop -q",
+        "git stash list; git restore --staged .",
+        "git diff > ../patch; git checkout -- a.txt; git apply --include a.txt ../patch",
+        "git commit -qam one; git commit -q --allow-empty -m two; git reset -q --soft HEAD~2",
+    ];
+    commands.extend((!project.is_git()).then_some("jj new -m next; jj op log"));
+    for command in commands {
+        let change = project.change(&format!(
+            "echo a > a.new; echo changed >> a.new; cat a.new > a.txt; rm NOTES.md; {command}"
+        ));
+        assert_eq!(change.files, ["NOTES.md", "a.new", "a.txt"], "{command}");
+        assert!(project.pool.diff(&change.id).unwrap().ends_with("-uncommitted\n+changed\n"), "{command}");
+    }
+}
+
+#[test]
+fn a_commit_hook_may_put_files_aside_and_reformat_them() {
+    let project = Project::new(Flavor::Git);
+    let hook = "git stash -q; git stash pop -q --index; sed s/un/UN/ a.txt > t; mv t a.txt; git add a.txt";
+    project.sh(&format!("{UNCOMMITTED}; cd .git/hooks; echo '{hook}' > pre-commit; chmod +x pre-commit"));
+    project.pool.apply(&project.change("git add a.txt; git commit -qm mine").id, None).unwrap();
+    assert_eq!(project.sh("cat a.txt"), "a\nUNcommitted");
 }

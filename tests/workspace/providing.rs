@@ -116,3 +116,21 @@ fn the_setup_command_runs_once_in_a_new_workspace(project: Project) {
     let failure = child_of(&with("echo no network >&2; exit 3")).prepare_shell(&|| false).unwrap_err();
     assert!(failure.to_string().ends_with("exit status: 3\nno network"), "{failure}");
 }
+
+#[test]
+fn a_dependency_beside_the_checkout_is_found() {
+    let project = Project::new(Flavor::Git);
+    project.sh(r#"mkdir ../library ../other; echo code > ../library/lib.rs; echo 'x = { path = "../library" }' > Cargo.toml"#);
+    assert_eq!(project.sh_in(&project.child(), "test ! -e ../other; cat ../library/lib.rs"), "code");
+}
+
+#[test]
+fn what_the_user_built_from_uncommitted_files_does_not_reach_a_task() {
+    let project = Project::new(Flavor::Git);
+    project.sh("mkdir -p src/build lib/build; echo > lib/index.js; echo > src/build/wip.js; echo > lib/build/index.js");
+    project.commit();
+    project.sh("echo > src/wip.ts");
+    let task = project.pool.checkout(&project.pool.snapshot_of_target("main").unwrap(), owner()).unwrap();
+    assert_eq!(project.sh_in(&task, "ls */build/*"), "lib/build/index.js");
+    assert_eq!(project.sh_in(&project.child(), "ls */build/*"), "lib/build/index.js\nsrc/build/wip.js");
+}
