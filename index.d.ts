@@ -59,7 +59,7 @@ export declare class Core {
   /** The system prompt that a child is sent. `rewritten` is the top agent's, if an extension replaced it. */
   childPrompt(own: string, rewritten?: string | undefined | null): string
   /** Ends all delegation, because Pi is not as expected. The first call gives the message for the user. */
-  distrust(version: string, cause: string): string | null
+  reportUnsupported(version: string, cause: string): string | null
   /** A path that a shell can create if it can work in a workspace. */
   trialFile(): string
   /** Runs a recursion tool. Its failures are error results, never exceptions. */
@@ -87,7 +87,7 @@ export declare class Core {
   /** What the model should read in place of a tool's output, or null. */
   reduce(agent: string, output: P.ShellOutput): Soon<string | null>
   /** Notes the tool that a child is running. */
-  doing(agent: string, activity?: string | undefined | null): void
+  setActivity(agent: string, activity?: string | undefined | null): void
   /** Resolves when the top agent has a new message from the background, or none is to come. */
   drain(): Soon<null>
   /** Stops every child, waits for their edits to be kept, and lets go of all files. */

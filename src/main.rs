@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    pi_recursive::cli::main()
+    pi_recursive::entry::cli::main()
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use pi_recursive::fault::Fault;
-use pi_recursive::outline;
+use pi_recursive::base::fault::Fault;
+use pi_recursive::text::outline;
 use tempfile::TempDir;
 
 fn fixtures() -> &'static Path {

@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use pi_recursive::home::Home;
-use pi_recursive::reduce::{Reducer, ShellResult};
+use pi_recursive::base::home::Home;
+use pi_recursive::text::reduce::{Reducer, ShellResult};
 use tempfile::TempDir;
 
 const EXITED: &str = "\n\nCommand exited with code 1";

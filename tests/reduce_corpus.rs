@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anstream::adapter::strip_str;
-use pi_recursive::home::Home;
-use pi_recursive::reduce::Reducer;
+use pi_recursive::base::home::Home;
+use pi_recursive::text::reduce::Reducer;
 use serde::Deserialize;
 
 /// The most that may be left of each set's builds and tests, a little above what is measured.

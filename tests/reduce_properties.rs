@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use pi_recursive::home::Home;
-use pi_recursive::reduce::Reducer;
+use pi_recursive::base::home::Home;
+use pi_recursive::text::reduce::Reducer;
 use proptest::prelude::*;
 use proptest::sample::select;
 

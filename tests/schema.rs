@@ -1,6 +1,6 @@
 //! Schemas and answers at and past their limits. Each test also runs under a cap on memory and time.
 
-use pi_recursive::schema::Schema;
+use pi_recursive::text::schema::Schema;
 use serde_json::{Map, Value, json};
 
 fn refusal(schema: &Value) -> String {

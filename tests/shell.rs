@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use pi_recursive::fault::Fault;
-use pi_recursive::shell::{self, Confinement, Output, RedirectKind, Refusal, Rules, Verdict};
+use pi_recursive::base::fault::Fault;
+use pi_recursive::text::shell::{self, Confinement, Output, RedirectKind, Refusal, Rules, Verdict};
 use proptest::prelude::*;
 
 fn commands(line: &str) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! What the shell of a read-only child runs, and what it refuses.
 
-use pi_recursive::shell;
+use pi_recursive::text::shell;
 
 /// The cases of a table, which has ` ¦ ` or a line end between them.
 fn cases(table: &str) -> impl Iterator<Item = &str> {

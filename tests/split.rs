@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use pi_recursive::fault::Fault;
-use pi_recursive::split::{self, Item, Options, Piece, Source};
+use pi_recursive::base::fault::Fault;
+use pi_recursive::text::split::{self, Item, Options, Piece, Source};
 use proptest::prelude::*;
 
 fn bytes(max_bytes: usize) -> Options {

@@ -181,14 +181,14 @@ export class Child {
         exposure: setup.declared.includes(name) ? "direct" : exposure,
         execute: (id, given, signal) => {
           const params = given as Record<string, string | undefined>;
-          live.core.doing(
+          live.core.setActivity(
             this.id,
             `${name} ${String(params.command ?? params.path ?? params.action ?? "").slice(0, 200)}`,
           );
           const hop = { agent: this.id, origin, name, model: models.find(setup.model), scripted: isNested(id) };
           const result = tools.forward(hop, params, signal).finally(() => {
             this.running.delete(result);
-            if (this.running.size === 0) live.core.doing(this.id, null);
+            if (this.running.size === 0) live.core.setActivity(this.id, null);
           });
           this.running.add(result);
           return result;

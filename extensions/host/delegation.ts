@@ -36,7 +36,7 @@ export class Delegation {
     const caller: P.Caller = {
       agent: hop?.agent ?? "top",
       call,
-      ticket: hop?.ticket ?? null,
+      shell_call: hop?.shell_call ?? null,
       model: ctx.model ? this.host.models.describe(ctx.model, pi.getThinkingLevel()) : null,
       tools,
     };
@@ -80,7 +80,7 @@ export class Delegation {
         return this.tool(command);
       case "hasHooks":
         return this.host.hooks.any;
-      case "screen":
+      case "applyHooks":
         return this.host.hooks.screen(command.tool, command.input as object, command.text);
       case "confirm":
         return this.host.live.ctx.ui.confirm(command.title, command.message);
@@ -122,7 +122,7 @@ export class Delegation {
     await child?.close();
   }
 
-  private async tool({ agent, call, name, args, ticket, dry }: Of<"tool">): Promise<P.ToolOutput> {
+  private async tool({ agent, call, name, args, shell_call, dry }: Of<"tool">): Promise<P.ToolOutput> {
     const origin = call === null ? this.host.tools.shells.get(agent) : this.origin(call);
     if (!origin)
       throw new Error("No shell call of this agent is known, so the gates cannot be asked. Use the tool instead.");
@@ -131,7 +131,7 @@ export class Delegation {
       own = output;
     };
     const result = await this.host.tools.forward(
-      { agent, origin, name, ticket, dry, scripted: true, onOutput },
+      { agent, origin, name, shell_call, dry, scripted: true, onOutput },
       args as object,
       undefined,
     );

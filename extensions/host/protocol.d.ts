@@ -139,11 +139,11 @@ export type Command = { "do": "resolve", pattern: string, provider: string | nul
 /**
  * Without one, the agent's latest shell call serves.
  */
-call: number | null, name: string, args: JsonValue, ticket: number | null,
+call: number | null, name: string, args: JsonValue, shell_call: number | null,
 /**
  * Only asks the gates. Another extension's `read` may hold a gate of its own, so it does run.
  */
-dry: boolean, } | { "do": "hasHooks" } | { "do": "screen", tool: string, input: JsonValue, text: string, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
+dry: boolean, } | { "do": "hasHooks" } | { "do": "applyHooks", tool: string, input: JsonValue, text: string, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
 
 /**
  * How to create a child's session.
@@ -184,7 +184,7 @@ export type Caller = { agent: ChildId, call: number,
 /**
  * Set when the call comes from a shell command.
  */
-ticket: number | null, model: Model | null, tools: Array<ToolFacts>, };
+shell_call: number | null, model: Model | null, tools: Array<ToolFacts>, };
 
 /**
  * One of the top agent's tools.
@@ -325,9 +325,6 @@ continued: boolean, hasUi: boolean,
  */
 package: string, binary: string, settings: Sources, };
 
-/**
- * What the adapter has to set up for the top agent.
- */
 export type Needs = {
 /**
  * Whether it may delegate at all.
@@ -382,12 +379,12 @@ export type ToolUse = { tool: string, path: string | null, command: string | nul
 /**
  * The tool is another extension's, and this call of it cannot be made to act in a workspace.
  */
-loose: boolean, };
+unplaceable: boolean, };
 
 /**
  * A call of any tool that takes a command line.
  */
-export type Attempt = { tool: string,
+export type CommandCall = { tool: string,
 /**
  * The line as the agent typed it, and as the user's `tool_call` hooks left it.
  */

@@ -44,7 +44,7 @@ export interface Hop {
   origin: Origin;
   name: string;
   model?: Model<Api>;
-  ticket?: number | null;
+  shell_call?: number | null;
   /** A shell line as the agent typed it. The gates get it with the checkout's paths. */
   typed?: string;
   /** Only the gates are asked. */
@@ -151,7 +151,7 @@ export class Tools {
     this.wrap();
     if (this.exported || !this.isForeign("bash")) return;
     this.exported = true;
-    exportToProcess(await this.live.core.place("top", { tool: "bash", path: null, command: "", loose: false }));
+    exportToProcess(await this.live.core.place("top", { tool: "bash", path: null, command: "", unplaceable: false }));
   }
 
   /** Pi would add a tool's usage to the starting call's, which a background child outlives. */
@@ -270,8 +270,8 @@ export class Tools {
       if (typed) params.command = core.remap(typed, params.command ?? "");
       const command = name === "bash" ? (params.command ?? "") : null;
       const path = name === "bash" ? null : plainPath(params.path || ".");
-      const loose = isForeign && (name === "bash" ? !(await this.runsLocally()) : !params.path);
-      const placement = await core.place(agent, { tool: name, path, command, loose }, typed);
+      const unplaceable = isForeign && (name === "bash" ? !(await this.runsLocally()) : !params.path);
+      const placement = await core.place(agent, { tool: name, path, command, unplaceable }, typed);
       signal?.throwIfAborted();
       if (name === "bash") this.shells.set(agent, { id, ctx });
       const there = hop

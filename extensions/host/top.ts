@@ -256,7 +256,7 @@ export class Top {
   }
 
   private distrust(live: Live, cause: string): void {
-    const text = live.core.distrust(VERSION, cause);
+    const text = live.core.reportUnsupported(VERSION, cause);
     if (!text) return;
     live.distrusted = text;
     // The top agent of such a Pi may not reach a model without the meter either.

@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 
 use super::trace_file::TraceFile;
 use super::{Run, Store};
-use crate::fault::Fault;
-use crate::home::Home;
-use crate::record::{Event, Record, Totals};
+use crate::base::fault::Fault;
+use crate::base::home::Home;
+use crate::base::record::{Event, Record, Totals};
 
 /// Events gather for this long, so that a busy run costs few transactions.
 const GATHER: Duration = Duration::from_millis(25);
@@ -109,7 +109,7 @@ impl Writer {
                 return;
             }
             drop(waiting);
-            if let Err(error) = crate::retention::prune_if_due(&self.outlets.home) {
+            if let Err(error) = crate::store::retention::prune_if_due(&self.outlets.home) {
                 tracing::warn!(%error, "pruning failed");
             }
         }

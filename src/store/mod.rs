@@ -5,6 +5,7 @@
 
 mod journal;
 mod pot;
+pub mod retention;
 mod runs;
 mod trace_file;
 
@@ -16,8 +17,8 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 pub use self::journal::{Journal, Outlets};
 pub use self::pot::Pot;
 pub use self::runs::Run;
-use crate::fault::Explain;
-use crate::home::{self, Home};
+use crate::base::fault::Explain;
+use crate::base::home::{self, Home};
 
 /// Entry `n` takes a store from version `n` to `n + 1`. A released entry never changes.
 const MIGRATIONS: &[&str] = &[concat!(include_str!("schema.sql"), include_str!("tasks.sql"))];

@@ -3,9 +3,9 @@
 use rusqlite::{TransactionBehavior, params};
 
 use super::{Error, Store};
-use crate::home::Home;
-use crate::ids::RunId;
-use crate::record::now_ms;
+use crate::base::home::Home;
+use crate::base::ids::RunId;
+use crate::base::record::now_ms;
 
 /// A number for each limit.
 type Amounts = [u64; 4];

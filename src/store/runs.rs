@@ -6,8 +6,8 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use serde::Serialize;
 
 use super::{Error, Store};
-use crate::ids::RunId;
-use crate::record::{Event, Record, Totals, now_ms};
+use crate::base::ids::RunId;
+use crate::base::record::{Event, Record, Totals, now_ms};
 
 /// One Pi session's tree of children, or the tasks of one `ypi task run`.
 #[derive(Debug, Clone, Serialize)]

@@ -5,21 +5,21 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use crate::fault::{Fault, INTERRUPTED, TIMED_OUT};
-use crate::ids::{ChildId, RunId};
-use crate::record::{Event, Record, Status};
+use crate::base::fault::{Fault, INTERRUPTED, TIMED_OUT};
+use crate::base::ids::{ChildId, RunId};
+use crate::base::record::{Event, Record, Status};
 
 pub struct TraceFile {
     path: PathBuf,
     run: RunId,
-    keeps_words: bool,
+    keeps_transcripts: bool,
     /// Children whose start is in the file, and whose end is not.
     running: HashSet<ChildId>,
 }
 
 impl TraceFile {
-    pub fn new(path: PathBuf, run: RunId, keeps_words: bool) -> Self {
-        Self { path, run, keeps_words, running: HashSet::new() }
+    pub fn new(path: PathBuf, run: RunId, keeps_transcripts: bool) -> Self {
+        Self { path, run, keeps_transcripts, running: HashSet::new() }
     }
 
     pub fn append(&mut self, events: &[Event]) -> Result<(), Fault> {
@@ -50,7 +50,7 @@ impl TraceFile {
             (depth.saturating_sub(1), format!("call={} trace={}", record.number(), self.run));
         if record.ended.is_none() {
             let (clock, pid, model) = (&at[11..23], std::process::id(), &record.model);
-            let prompt = if self.keeps_words { &record.task } else { "" };
+            let prompt = if self.keeps_transcripts { &record.task } else { "" };
             return format!(
                 "[{clock}] depth={caller}→{depth} PID={pid} {names} model={model} prompt: {prompt:.120}\n"
             );

@@ -7,7 +7,7 @@ use super::error::listed;
 use super::git::Oid;
 use super::records::{self, Lock};
 use super::{Change, Error, Pool, Result, Workspace};
-use crate::ids::ChangeId;
+use crate::base::ids::ChangeId;
 
 /// How often a merge is made again because the user saved a file meanwhile.
 const ATTEMPTS: usize = 3;

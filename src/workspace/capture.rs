@@ -13,7 +13,7 @@ use super::lent::{Lease, Term};
 use super::records::{self, Lock};
 use super::scan::Scan;
 use super::{Change, Error, Kind, Result, Workspace, os};
-use crate::ids::ChangeId;
+use crate::base::ids::ChangeId;
 
 impl Workspace {
     /// Captures the child's edits and commits as one change, and gives the workspace back. If

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::environment::Environment;
 use super::provide::{Copier, Need};
 use super::{Result, Workspace};
-use crate::home::{expand_tilde, real_path};
+use crate::base::home::{expand_tilde, real_path};
 
 /// The keys in the table `build` of Cargo's configuration, and the variables that beat them.
 const DIRECTORIES: [(&str, &[&str]); 2] = [

@@ -12,8 +12,8 @@ use super::git::{Commit, Oid};
 use super::install::Ending;
 use super::snapshot::History;
 use super::{Error, Kind, Pool, Result, records};
-use crate::ids::{ChangeId, ChildId, RunId};
-use crate::record::ChangeRef;
+use crate::base::ids::{ChangeId, ChildId, RunId};
+use crate::base::record::ChangeRef;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Change {

@@ -23,7 +23,7 @@ pub struct Confinement {
 impl Confinement {
     /// Whether a command can add an entry to the directory `dir`.
     pub fn can_create_in(&self, dir: &Path) -> bool {
-        let dir = crate::home::real_path(dir);
+        let dir = crate::base::home::real_path(dir);
         !self.closed.iter().any(|closed| closed.starts_with(&dir) || dir.starts_with(closed))
     }
 

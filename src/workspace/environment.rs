@@ -12,7 +12,7 @@ use super::confinement::Confinement;
 use super::error::At;
 use super::program::REDIRECTS;
 use super::{Error, Result, records};
-use crate::home::real_path;
+use crate::base::home::real_path;
 
 /// The option with which the `ypi` program runs a command in the environment that a file holds.
 pub const ENTER: &str = "--in-workspace";
@@ -123,7 +123,7 @@ impl Environment {
 
     /// Makes `command` run in this environment. Its own variables have to be set by now.
     pub fn enter(&self, command: &mut Command) -> Result<()> {
-        let mut variables = crate::launcher::variables().collect::<BTreeMap<_, _>>();
+        let mut variables = crate::base::processes::variables().collect::<BTreeMap<_, _>>();
         for (name, value) in command.get_envs() {
             let name = name.to_string_lossy().into_owned();
             match value {

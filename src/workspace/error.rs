@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::fault::Explain;
-use crate::ids::ChangeId;
+use crate::base::fault::Explain;
+use crate::base::ids::ChangeId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -105,7 +105,7 @@ impl Workspace {
         }
         let is_new = match &snapshot {
             Some(snapshot) => self.write_from(snapshot, &inside, &written)?,
-            None if !crate::home::real_path(&own).starts_with(self.root()) => {
+            None if !crate::base::home::real_path(&own).starts_with(self.root()) => {
                 return Err(Error::UsersOwn(own));
             }
             None if self.holds(&inside) => false,
@@ -156,7 +156,7 @@ impl Workspace {
 
     /// A Python environment or a git directory outside the checkout is the user's too.
     fn refuse_users_own(&self, path: PathBuf) -> Result<PathBuf> {
-        let (real, git) = (crate::home::real_path(&path), self.slot.pool.git()?);
+        let (real, git) = (crate::base::home::real_path(&path), self.slot.pool.git()?);
         let is_environment = || {
             real.ancestors().any(|dir| dir.join("pyvenv.cfg").exists() && self.is_projects_environment(dir))
         };

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{At, shown};
 use super::program::{Call, fields, together};
 use super::{Error, Kind, Repo, Result, os, records};
-use crate::home::expand_tilde;
+use crate::base::home::expand_tilde;
 
 /// The full name of a git commit, tree or blob. jj's commit ids are the same names.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

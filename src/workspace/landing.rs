@@ -14,7 +14,7 @@ use super::program::Call;
 use super::records::{self, Lock};
 use super::snapshot::{History, now};
 use super::{Change, Error, Kind, Owner, Pool, Result, Snapshot, Workspace};
-use crate::ids::ChangeId;
+use crate::base::ids::ChangeId;
 
 /// The conflict markers that [`Workspace::catch_up`] writes.
 const MARKERS: &str = "-G^(<{7}|>{7}) [0-9a-f]{40}";

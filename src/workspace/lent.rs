@@ -17,8 +17,8 @@ use super::scan::Scan;
 use super::slot::Slot;
 use super::snapshot::{History, Latest, Surroundings, now};
 use super::{Error, Pool, PoolOptions, Repo, Result, Snapshot};
-use crate::home::Home;
-use crate::ids::{ChangeId, ChildId, RunId};
+use crate::base::home::Home;
+use crate::base::ids::{ChangeId, ChildId, RunId};
 
 /// Whose work a workspace holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -128,7 +128,7 @@ impl Pool {
         snapshot.retain()?;
         let ((slot, lock), frozen) = (self.claim_slot()?, &snapshot.0);
         let lease = Lease {
-            id: crate::ids::random_hex(8),
+            id: crate::base::ids::random_hex(8),
             base: frozen.base.clone(),
             history: Some(frozen.history.clone()),
             resumes: frozen.resumes.as_ref().map(|(change, _)| change.clone()),

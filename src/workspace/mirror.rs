@@ -93,8 +93,7 @@ impl<'a> Mirror<'a> {
         } else if theirs.is_file() {
             self.bytes += theirs.len();
             let modified = theirs.modified().at(from)?;
-            if !ours.is_some_and(|ours| (ours.len(), ours.modified().ok()) == (theirs.len(), Some(modified)))
-            {
+            if ours.is_none_or(|ours| (ours.len(), ours.modified().ok()) != (theirs.len(), Some(modified))) {
                 self.bytes_to_copy += theirs.len();
                 self.files.push((
                     from.to_owned(),

@@ -239,7 +239,7 @@ impl Workspace {
                     Ok(own) if entry.path_is_symlink() && own.exists() && !own.starts_with(&to) => {
                         os::symlink(&own, &copy, &real).at(&copy)?;
                     }
-                    _ if real.is_file() && !hook.extension().is_some_and(|it| it == "sample") => {
+                    _ if real.is_file() && hook.extension().is_none_or(|it| it != "sample") => {
                         records::copy(&real, &copy)?
                     }
                     _ => {}

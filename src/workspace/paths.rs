@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::error::At;
 use super::{Pool, Result};
-use crate::home::real_path;
+use crate::base::home::real_path;
 
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;

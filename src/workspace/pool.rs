@@ -12,8 +12,8 @@ use super::git::Git;
 use super::records::{self, Lock};
 use super::snapshot::Latest;
 use super::{Repo, Result};
-use crate::home::Home;
-use crate::settings::Settings;
+use crate::base::home::Home;
+use crate::base::settings::Settings;
 
 pub(super) const DIRECTORY: &str = "workspaces";
 
@@ -76,7 +76,7 @@ impl Pool {
     }
 
     fn borrowing(home: Home, repo: Repo, options: PoolOptions, borrowed_objects: Option<PathBuf>) -> Self {
-        let dir = crate::home::real_path(home.path()).join(DIRECTORY).join(name_for(repo.root()));
+        let dir = crate::base::home::real_path(home.path()).join(DIRECTORY).join(name_for(repo.root()));
         let (snapshots, git) = Default::default();
         Self(Arc::new(State { home, options, snapshots, repo, dir, borrowed_objects, git }))
     }

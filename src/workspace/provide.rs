@@ -182,7 +182,7 @@ impl Workspace {
             wanted.into_iter().chain(submodules.into_iter().map(|it| (it, Need::Named))).collect::<Vec<_>>();
         // A directory above may be a link in the child's files.
         wanted.retain(|(path, _)| {
-            crate::home::real_path(&self.root().join(path).with_file_name("")).starts_with(self.root())
+            crate::base::home::real_path(&self.root().join(path).with_file_name("")).starts_with(self.root())
         });
         wanted.sort_by_key(|(_, need)| *need);
         let (environments, copied): (Vec<_>, Vec<_>) =
@@ -228,7 +228,7 @@ impl Workspace {
                 wanted.entry(path).or_insert_with(|| need_of(&theirs).unwrap_or(Need::Named));
             }
         }
-        let home = crate::home::real_path(pool.0.home.path());
+        let home = crate::base::home::real_path(pool.0.home.path());
         let mut outermost: Option<PathBuf> = None;
         wanted.retain(|path, _| {
             let theirs = source.root.join(path);

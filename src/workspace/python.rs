@@ -14,7 +14,7 @@ use super::environment::{Environment, named_paths, replace_paths};
 use super::error::At;
 use super::provide::Need;
 use super::{Result, Workspace, os, records};
-use crate::home::{expand_tilde, real_path};
+use crate::base::home::{expand_tilde, real_path};
 
 const BIN: &str = if cfg!(windows) { "Scripts" } else { "bin" };
 /// A file in each copy.

@@ -83,7 +83,7 @@ impl Workspace {
                 break status;
             }
             if is_stopped() {
-                crate::reaper::kill_marked(MARK, &self.lease_id);
+                crate::base::processes::kill_marked(MARK, &self.lease_id);
                 running.kill().and_then(|()| running.wait()).map_err(failed)?;
                 return Err(Error::SetupStopped);
             }

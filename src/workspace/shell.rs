@@ -12,7 +12,7 @@ use super::git::{Git, config_home, directory_of_jj};
 use super::program::together;
 use super::wrapper::WORKSPACE;
 use super::{Result, Workspace, os, records};
-use crate::home::{expand_tilde, real_path};
+use crate::base::home::{expand_tilde, real_path};
 
 impl Workspace {
     /// Must precede every command in the workspace. Only the first call does any work. The setup command

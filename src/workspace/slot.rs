@@ -57,7 +57,7 @@ impl Pool {
     /// An empty, locked slot.
     pub(super) fn new_slot(&self, prefix: &str) -> Result<(Slot, Lock)> {
         self.git()?;
-        let slot = self.slot(&format!("{prefix}-{}", crate::ids::random_hex(4)));
+        let slot = self.slot(&format!("{prefix}-{}", crate::base::ids::random_hex(4)));
         let lock = Lock::wait(&slot.lock_file())?;
         match fs::create_dir_all(&slot.root).at(&slot.root) {
             Ok(()) => Ok((slot, lock)),

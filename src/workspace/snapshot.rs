@@ -14,7 +14,7 @@ use super::records::{self, Lock};
 use super::slot::Slot;
 use super::snapshot_files::TreeReader;
 use super::{Change, Kind, Pool, Result, Workspace};
-use crate::ids::ChangeId;
+use crate::base::ids::ChangeId;
 
 /// Where the parent stands in its repository.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

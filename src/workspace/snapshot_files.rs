@@ -172,7 +172,7 @@ impl Snapshot {
             Some(_) if copy.exists() => Ok(Some(copy)),
             Some(_) => {
                 // A sibling may be reading the same file.
-                let draft = self.0.directory.slot.dir.join(crate::ids::random_hex(8));
+                let draft = self.0.directory.slot.dir.join(crate::base::ids::random_hex(8));
                 self.write_file(path, &draft)?;
                 records::create_parent(&copy)?;
                 records::present(fs::rename(&draft, &copy)).at(&copy)?;

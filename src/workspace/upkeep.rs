@@ -11,7 +11,7 @@ use super::pool::DIRECTORY;
 use super::records::{self, Lock};
 use super::slot::Slot;
 use super::{Change, Error, Pool, PoolOptions, Repo, Result, Workspace};
-use crate::home::Home;
+use crate::base::home::Home;
 
 /// How long idle workspaces and the patches of applied changes stay without `rlm_cleanup`.
 const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 60 * 60);

@@ -11,7 +11,7 @@ use super::discards::may_discard;
 use super::error::At;
 use super::program::Call;
 use super::{Error, PoolOptions, Repo, Result, Workspace, own_jj, records};
-use crate::home::{Home, link_program};
+use crate::base::home::{Home, link_program};
 
 /// The variable that names the workspace's top to the child's shell.
 pub const WORKSPACE: &str = "YPI_WORKSPACE";

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pi_recursive::home::Home;
+use pi_recursive::base::home::Home;
 use pi_recursive::workspace::{Change, Owner, Pool, PoolOptions, Repo, Workspace};
 
 #[derive(Clone, Copy, PartialEq)]

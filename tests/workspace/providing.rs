@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pi_recursive::home::Home;
+use pi_recursive::base::home::Home;
 use pi_recursive::workspace::{Pool, PoolOptions};
 
 use crate::project::{Flavor, Project, child_of, options, owner};

@@ -1,6 +1,6 @@
 //! Repositories that are not a plain checkout of a branch.
 
-use pi_recursive::home::Home;
+use pi_recursive::base::home::Home;
 use pi_recursive::workspace::{Error, Kind, Pool, Repo};
 
 use crate::project::{Flavor, Project, child_of, listing, options, owner};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pi_recursive::home::Home;
+use pi_recursive::base::home::Home;
 use pi_recursive::workspace::{LeftoverKind, PoolOptions, cleanup_all};
 
 use crate::project::{Flavor, Project, child_of, options, owner};

@@ -1,0 +1,77 @@
+//! The first message of a child. It holds all that differs between siblings.
+
+use std::fmt::Write;
+
+use super::Node;
+use super::context::Context;
+use crate::base::record::Access;
+use crate::budget::{Account, Billing, Limit};
+use crate::text::schema::Schema;
+
+/// Text from a file, set off from the task.
+pub fn quoted(text: &str, attributes: &str) -> String {
+    let end = if text.ends_with('\n') { "" } else { "\n" };
+    format!("<context{attributes}>\n{text}{end}</context>\n\n")
+}
+
+/// The parts of a child's first message.
+pub struct FirstMessage<'a> {
+    pub prompt: &'a str,
+    /// The context, if it goes into the message.
+    pub context: Option<&'a str>,
+    pub schema: Option<&'a Schema>,
+    pub forked: bool,
+}
+
+fn limits_left(account: &Account, billing: Billing) -> Vec<String> {
+    Limit::ALL
+        .into_iter()
+        .filter_map(|limit| account.left(limit, billing).map(|(left, _)| limit.show(left)))
+        .collect()
+}
+
+impl FirstMessage<'_> {
+    /// The context comes first: siblings often share it, and then they share its cache entry.
+    pub(super) fn text(&self, node: &Node, account: &Account) -> String {
+        let mut message = self.context.map(|text| quoted(text, "")).unwrap_or_default();
+        if self.forked {
+            message.push_str(
+                "The conversation above is your parent's, and only background: do not carry on its work. \
+                 Your one task follows.\n\n",
+            );
+        }
+        message.push_str(self.prompt);
+        if let Some(schema) = self.schema {
+            write!(message, "\n\n{}", schema.instruction()).ok();
+        }
+        if node.tool_set.access == Access::None {
+            return message;
+        }
+        write!(message, "\n\n<rlm>You are {}, at depth {} of {}.", node.id, node.depth, node.scope.max_depth)
+            .ok();
+        let mut left = limits_left(account, node.model.billing());
+        left.extend(
+            node.scope.deadline.map(|(at, _)| format!("{} s", (at - tokio::time::Instant::now()).as_secs())),
+        );
+        if !left.is_empty() {
+            write!(message, " Left for the whole tree: {}.", left.join(", ")).ok();
+        }
+        if let Some(Context { path, bytes, .. }) = node.context.as_deref() {
+            let shown = if self.context.is_some() { ", shown above" } else { "" };
+            write!(message, " $CONTEXT is {} ({bytes} bytes{shown}).", path.display()).ok();
+        }
+        message + "</rlm>"
+    }
+}
+
+/// What stands for a prompt that the window cannot hold.
+pub fn abridged(prompt: &str, file: &Context) -> String {
+    const SHOWN: usize = 4096;
+    let (head, tail) =
+        (prompt.floor_char_boundary(SHOWN), prompt.ceil_char_boundary(prompt.len().saturating_sub(SHOWN)));
+    let (bytes, path) = (file.bytes, file.path.display());
+    let gap = format!(
+        "[The task has {bytes} bytes, too many for your window. All of it is in $RLM_PROMPT_FILE: {path}]"
+    );
+    format!("{}\n{gap}\n{}", &prompt[..head], &prompt[tail..])
+}

@@ -1,0 +1,236 @@
+//! How a child or a map ended, and the words for it, cut to what its parent's window can take.
+
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::Config;
+use super::host::{Reply, Stop};
+use crate::base::fault::{Explain, Fault};
+use crate::base::money::Usd;
+use crate::base::record::{ChangeRef, Record, Status};
+use crate::base::spend::Spend;
+use crate::base::tool_output::ToolOutput;
+use crate::budget::{Billing, Ledger, Limit, Refusal, WINDOW_MARGIN};
+use crate::text::plural;
+
+const LEAST_SHARE: usize = 300;
+pub const MOST_SHARE: usize = 24 * 1024;
+
+/// Why work did not end well.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub status: Status,
+    pub fault: Fault,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { status: Status::Failed, fault }
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        failure.fault
+    }
+}
+
+impl Failure {
+    pub fn limit(refusal: Refusal) -> Self {
+        Self { status: Status::Budget, fault: refusal.into() }
+    }
+
+    pub fn of(error: impl Explain) -> Self {
+        Fault::from(error).into()
+    }
+
+    /// `None` for a reply that is a whole answer.
+    pub fn of_reply(reply: &Reply) -> Option<Self> {
+        let error = reply.error.as_deref().unwrap_or("no reason was given");
+        let fault = match reply.stop {
+            Stop::Done => return None,
+            Stop::Refused => return Some(Self { status: Status::Budget, fault: Fault::new(error) }),
+            Stop::Length => Fault::new(format!(
+                "The answer was cut off by the model's output limit or by its window, of which Pi keeps {WINDOW_MARGIN} tokens free"
+            ))
+            .with_fix("Ask for a shorter answer, pass less, or split the task."),
+            Stop::Overflow => Fault::new(format!("The input does not fit the model's window: {error}"))
+                .with_fix("Pass less, or use rlm_map."),
+            Stop::Blocked => Fault::new(format!("A tool call ended the child: {error}")),
+            Stop::Transient | Stop::Error | Stop::Aborted => {
+                Fault::new(format!("The model request failed: {error}"))
+            }
+        };
+        Some(fault.into())
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Outcome {
+    pub record: Record,
+    /// The final answer, or as much as there was.
+    pub answer: String,
+    pub value: Option<Value>,
+    pub failure: Option<Failure>,
+    /// What else the parent has to know.
+    pub notes: Vec<String>,
+    /// What had been spent before a `resume`.
+    pub earlier: Spend,
+    pub map: Option<MapResult>,
+}
+
+#[derive(Debug, Clone)]
+pub struct MapResult {
+    pub results_file: PathBuf,
+    pub preview: String,
+}
+
+impl Outcome {
+    /// An outcome of which only the record is left.
+    pub fn recalled(mut record: Record) -> Self {
+        if record.status == Status::Running {
+            (record.status, record.error) = (Status::Cancelled, Some("Pi ended while this ran".to_owned()));
+        }
+        let failure =
+            record.error.as_ref().map(|error| Failure { status: record.status, fault: Fault::new(error) });
+        let place =
+            record.transcript.as_ref().map(|path| format!("; see {}", path.display())).unwrap_or_default();
+        Self {
+            notes: vec![format!("The answer is no longer held{place}.")],
+            record,
+            failure,
+            ..Self::default()
+        }
+    }
+
+    fn spend(&self) -> Spend {
+        self.record.spend.since(&self.earlier)
+    }
+
+    /// The result as a script gets it.
+    pub fn structured(&self) -> Value {
+        let (record, spend) = (&self.record, self.spend());
+        let mut result = json!({ "id": record.id, "status": record.status });
+        let mut optional = vec![("error", record.error.as_ref().map(|error| json!(error)))];
+        if let Some(progress) = record.progress {
+            (result["total"], result["ok"]) = (progress.total.into(), progress.ok.into());
+            (result["failed"], result["skipped"]) = (progress.failed.into(), progress.skipped.into());
+            result["results_file"] =
+                json!(self.map.as_ref().map(|map| map.results_file.clone()).unwrap_or_default());
+            optional.push(("answer", (!self.answer.is_empty()).then(|| json!(self.answer))));
+        } else {
+            (result["answer"], result["tokens"]) = (json!(self.answer), spend.tokens.into());
+            optional.extend([
+                ("value", self.value.clone()),
+                ("change", record.change.as_ref().map(|change| json!(change))),
+            ]);
+        }
+        result["cost_usd"] = json!(spend.known());
+        for (key, value) in optional {
+            if let Some(value) = value {
+                result[key] = value;
+            }
+        }
+        result
+    }
+}
+
+/// The bytes that the results of one turn may add to an agent's window.
+#[derive(Default)]
+pub struct ResultSpace(Mutex<Batch>);
+
+#[derive(Default)]
+struct Batch {
+    running: usize,
+    /// The most calls that have run side by side since there were none.
+    widest: usize,
+}
+
+/// One call's part of that space.
+pub struct Share<'a>(&'a ResultSpace);
+
+impl ResultSpace {
+    pub fn share(&self) -> Share<'_> {
+        let mut batch = self.0.lock();
+        batch.widest = if batch.running == 0 { 1 } else { batch.widest.max(batch.running + 1) };
+        batch.running += 1;
+        Share(self)
+    }
+}
+
+impl Share<'_> {
+    pub fn bytes(&self, window: u64) -> usize {
+        share_of(window, self.0.0.lock().widest)
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().running -= 1;
+    }
+}
+
+/// Results that arrive together take about an eighth of a window of `window` tokens between them.
+pub fn share_of(window: u64, results: usize) -> usize {
+    (window as usize / 2 / results.max(1)).clamp(LEAST_SHARE, MOST_SHARE)
+}
+
+/// `3 files (a, b, c)`, with long lists cut.
+pub fn describe_change(change: &ChangeRef) -> String {
+    let mut names = change.files.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
+    if change.files.len() > 5 {
+        names.push_str(", …");
+    }
+    let state = if change.applied { "applied" } else { "not applied" };
+    format!("change {} {state}: {} ({names})", change.id, plural(change.files.len(), "file"))
+}
+
+impl Outcome {
+    /// The cause of a failure, the answer, notes, then one line with the id, cost and changes.
+    pub fn present(&self, config: &Config, ledger: &Ledger, room: usize) -> ToolOutput {
+        let record = &self.record;
+        let mut parts = Vec::new();
+        parts.extend(
+            self.failure
+                .as_ref()
+                .map(|failure| config.fit(&failure.fault.to_string(), room.max(2048), "error.txt")),
+        );
+        if !self.answer.is_empty() {
+            let label = if self.failure.is_some() { "The answer so far:\n" } else { "" };
+            parts.push(format!("{label}{}", config.fit(&self.answer, room, &format!("{}.txt", record.id))));
+        } else if self.failure.is_none() && self.map.is_none() && self.notes.is_empty() {
+            parts.push("(The child gave no answer.)".to_owned());
+        }
+        parts.extend(
+            self.map
+                .as_ref()
+                .map(|map| map.preview[..map.preview.floor_char_boundary(room.max(1024))].to_owned()),
+        );
+        parts.extend(self.notes.iter().cloned());
+        let mut line = vec![format!("{} {}", record.id, record.status), self.spend().to_string()];
+        if let Some((left, cap)) =
+            ledger.account().left(Limit::Budget, Billing::Metered).filter(|(left, cap)| *left < cap / 2)
+        {
+            line.push(format!("{} of {} left", Usd(left), Usd(cap)));
+        }
+        line.extend(record.change.as_ref().map(describe_change));
+        parts.push(format!("[{}]", line.join(" · ")));
+        ToolOutput {
+            text: parts.join("\n\n"),
+            structured: self.structured(),
+            is_error: self.failure.is_some(),
+        }
+    }
+
+    /// As `present`, for the result of a background child, which arrives as a message.
+    pub fn as_message(&self, config: &Config, ledger: &Ledger, room: usize) -> String {
+        format!(
+            "Result of {} ({}):\n{}",
+            self.record.id,
+            self.record.task,
+            self.present(config, ledger, room).text
+        )
+    }
+}

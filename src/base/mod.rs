@@ -1,0 +1,15 @@
+//! The lowest layer: the values that every other layer speaks of, and the files and processes of this machine.
+
+pub mod fault;
+pub mod home;
+pub(crate) mod ids;
+pub(crate) mod launch;
+pub(crate) mod money;
+pub(crate) mod processes;
+pub(crate) mod record;
+pub(crate) mod scratch;
+pub(crate) mod settings;
+pub(crate) mod socket;
+pub(crate) mod spend;
+pub(crate) mod threads;
+pub(crate) mod tool_output;

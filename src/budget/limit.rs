@@ -1,0 +1,113 @@
+//! The four counted limits, and the words for reaching one.
+
+use std::fmt;
+use std::ops::{Index, IndexMut};
+
+use crate::base::fault::Explain;
+use crate::base::money::Usd;
+use crate::base::settings::Settings;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    Budget,
+    Tokens,
+    Calls,
+    Agents,
+}
+
+impl Limit {
+    pub const ALL: [Self; 4] = [Self::Budget, Self::Tokens, Self::Calls, Self::Agents];
+
+    pub fn variable(self) -> &'static str {
+        ["RLM_BUDGET", "RLM_MAX_TOKENS", "RLM_MAX_CALLS", "RLM_MAX_AGENTS"][self as usize]
+    }
+
+    /// What holds for one user prompt when the user sets nothing.
+    pub fn default_cap(self) -> Option<u64> {
+        [Some(Usd::from(20.0).0), Some(50_000_000), None, Some(256)][self as usize]
+    }
+
+    /// What the user set: `Some(None)` is `off`.
+    pub fn chosen(self, settings: &Settings) -> Option<Option<u64>> {
+        match self {
+            Self::Budget => settings.budget.map(|budget| budget.map(|usd| usd.0)),
+            Self::Tokens => settings.max_tokens,
+            Self::Calls => settings.max_calls,
+            Self::Agents => settings.max_agents,
+        }
+    }
+
+    /// An amount with its unit.
+    pub fn show(self, amount: u64) -> String {
+        let noun = match self {
+            Self::Budget => return Usd(amount).to_string(),
+            Self::Tokens => "token",
+            Self::Calls => "call",
+            Self::Agents => "agent",
+        };
+        crate::text::plural(amount as usize, noun)
+    }
+}
+
+/// One value for each limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct PerLimit<T>(pub [T; 4]);
+
+impl<T> PerLimit<T> {
+    pub fn each(value: impl FnMut(Limit) -> T) -> Self {
+        Self(Limit::ALL.map(value))
+    }
+}
+
+impl<T> Index<Limit> for PerLimit<T> {
+    type Output = T;
+
+    fn index(&self, limit: Limit) -> &T {
+        &self.0[limit as usize]
+    }
+}
+
+impl<T> IndexMut<Limit> for PerLimit<T> {
+    fn index_mut(&mut self, limit: Limit) -> &mut T {
+        &mut self.0[limit as usize]
+    }
+}
+
+/// Work that does not fit a limit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Exceeded {
+    pub limit: Limit,
+    pub cap: u64,
+    pub used: u64,
+    pub needed: u64,
+    /// Whether the user left this limit at its default.
+    pub by_default: bool,
+}
+
+impl fmt::Display for Exceeded {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { limit, cap, used, needed, .. } = *self;
+        let (cap, name) = (limit.show(cap), limit.variable());
+        let origin = if self.by_default { format!("the default {name}") } else { name.to_owned() };
+        match limit {
+            Limit::Budget | Limit::Tokens => {
+                let (used, needed) = (limit.show(used), limit.show(needed));
+                write!(
+                    out,
+                    "Budget exceeded: {used} of {cap} ({origin}) is used, and this needs room for {needed}"
+                )
+            }
+            Limit::Calls | Limit::Agents => {
+                write!(out, "Max calls exceeded: {origin} allows {cap}, and {used} have started")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Exceeded {}
+
+impl Explain for Exceeded {
+    fn fix(&self) -> Option<String> {
+        Some(format!("Finish without delegating, or ask the user to raise {}.", self.limit.variable()))
+    }
+}

@@ -1,0 +1,18 @@
+//! The limits, kept as a ceiling by reservation.
+//!
+//! Work is charged to an [`Account`]. The [`Ledger`] has one for the limits that the user set,
+//! which count over the session, and beneath it one for the defaults, which is renewed with each
+//! user prompt. A request takes a [`Reservation`] for the most that it can cost before it leaves,
+//! and settles it afterwards, so the sum of what is spent and what is held never passes a cap.
+
+mod account;
+mod ledger;
+mod limit;
+mod model;
+mod throttle;
+
+pub use self::account::Account;
+pub use self::ledger::{Ledger, Refusal, Reservation, chosen_caps};
+pub use self::limit::{Limit, PerLimit};
+pub use self::model::*;
+pub use self::throttle::{Slot, Throttle};

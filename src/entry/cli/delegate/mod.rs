@@ -1,0 +1,226 @@
+//! Carries out `rlm_query` or `rlm_map` as a tool call of an agent.
+//!
+//! In an agent's shell that agent makes the call, under its own limits and gates. Elsewhere a
+//! headless Pi is started for it. What differs between the two commands is a [`Delegation`].
+
+mod flags;
+mod input;
+mod job;
+mod progress;
+
+use std::io::{self, Read};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+pub use self::flags::Flags;
+pub use self::input::Input;
+use self::job::Job;
+use self::progress::Spinner;
+use super::os::{self, Interrupts};
+use super::output::{self, note};
+use crate::base::fault::{Fault, INTERRUPTED, TIMED_OUT};
+use crate::base::settings::{Settings, Sources};
+use crate::base::socket::client::{Receiver, Sender};
+use crate::base::socket::{Endpoint, Request, Response, ToolCall};
+use crate::base::tool_output::ToolOutput;
+use crate::headless::launcher::{self, Served};
+
+/// How long a cancelled call may take to say what it has kept.
+const WIND_DOWN: Duration = Duration::from_secs(10);
+
+pub trait Delegation {
+    const TOOL: &str;
+
+    fn flags(&self) -> &Flags;
+
+    /// The tool's own arguments, and the context to stream. `in_agent` is false in a bare terminal.
+    fn prepare(&self, in_agent: bool) -> Result<(Value, Option<Input>), Fault>;
+
+    /// Whether the call goes on when the input that it was given is empty.
+    fn if_empty() -> Result<(), Fault>;
+
+    /// Tells standard error what it should know of a result, and gives what goes to standard output.
+    fn present(&self, result: &ToolOutput) -> Result<Box<dyn Read>, Fault>;
+}
+
+/// `text` with one line end, for standard output.
+pub fn line(text: impl ToString) -> Box<dyn Read> {
+    let mut text = text.to_string();
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    Box::new(io::Cursor::new(text))
+}
+
+pub fn run(command: &impl Delegation) -> Result<ExitCode, Fault> {
+    super::refuse_unknown_option(command.flags().prompt())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match (command.flags().detaches(), Job::from_env()) {
+            (false, _) => delegate(command, Endpoint::from_env(), None).await,
+            (true, None) => Job::start(),
+            (true, Some(job)) if job.watched => delegate(command, job.agent.clone(), Some(&job)).await,
+            (true, Some(job)) => job.watch(),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn delegate<D: Delegation>(
+    command: &D,
+    agent: Option<Endpoint>,
+    job: Option<&Job>,
+) -> Result<ExitCode, Fault> {
+    let flags = command.flags();
+    let (own, input) = command.prepare(agent.is_some())?;
+    if flags.notifies() && agent.is_none() {
+        note("There is no agent to notify outside an agent's shell.");
+    }
+    let call = ToolCall {
+        tool: D::TOOL.to_owned(),
+        args: flags.arguments(own)?,
+        cwd: std::env::current_dir()?,
+        env: flags.settings(),
+        stdin: input.is_some(),
+        detached: job.is_some() && agent.is_some(),
+        notify: flags.notifies() && agent.is_some(),
+    };
+    let mut interrupts = Interrupts::listen()?;
+    let mut served = None;
+    let connect = async {
+        let endpoint = match agent {
+            Some(agent) => agent,
+            None => served.insert(serve(&call)?).endpoint().await?,
+        };
+        Ok::<_, Fault>(endpoint.send(&Request::Call(call.into())).await?)
+    };
+    let connected = tokio::select! { connected = connect => Some(connected), () = interrupts.next() => None };
+    let Some(Ok((sender, receiver))) = connected else {
+        served.into_iter().for_each(Served::kill);
+        return connected.transpose().map(|_| INTERRUPTED.into());
+    };
+    let mut exchange = Exchange { sender, receiver, input, job, interrupts: &mut interrupts };
+    // The connection stays open meanwhile, because the files of a result may go when Pi does.
+    let code = match exchange.result(D::if_empty).await {
+        Ok(Some(result)) => deliver(command, &result, job),
+        Ok(None) => Ok(INTERRUPTED),
+        Err(fault) => Err(fault),
+    };
+    drop(exchange);
+    if let Some(served) = served {
+        tokio::select! { () = served.end() => {}, () = interrupts.next() => {} }
+    }
+    code.map(ExitCode::from)
+}
+
+/// Starts a Pi for a call from a bare terminal.
+fn serve(call: &ToolCall) -> Result<Served, Fault> {
+    launcher::refuse_beneath_agent()?;
+    let (settings, invalid) =
+        Settings::default().resolve(&Sources { env: call.env.clone(), ..Sources::default() });
+    invalid.into_iter().next().map_or(Ok(()), Err)?;
+    let given = call.env.get("RLM_DEPTH").map(|depth| depth.trim()).filter(|depth| !depth.is_empty());
+    let depth: u32 = given.unwrap_or("0").parse().map_err(|_| {
+        Fault::new(format!("Bad setting RLM_DEPTH: {:?} is not a whole number", given.unwrap_or_default()))
+            .with_fix("Unset it.")
+    })?;
+    let most = settings.max_depth;
+    if depth >= most {
+        return Err(Fault::new(format!(
+            "Max depth exceeded: RLM_DEPTH is {depth}, and RLM_MAX_DEPTH is {most}"
+        ))
+        .with_fix("Do the work directly, or raise RLM_MAX_DEPTH."));
+    }
+    // Ctrl-C is for this process: it cancels the call, and Pi then keeps the child's edits.
+    Served::start(|pi| os::detach(pi.envs(&call.env).env_remove(Job::VARIABLE)))
+}
+
+struct Exchange<'a> {
+    sender: Sender,
+    receiver: Receiver,
+    input: Option<Input>,
+    job: Option<&'a Job>,
+    interrupts: &'a mut Interrupts,
+}
+
+impl Exchange<'_> {
+    /// `None` after an interrupt that leaves nothing to report.
+    async fn result(&mut self, if_empty: fn() -> Result<(), Fault>) -> Result<Option<ToolOutput>, Fault> {
+        if let Some(input) = &mut self.input {
+            tokio::select! {
+                biased;
+                () = self.interrupts.next() => return Ok(None),
+                sent = input.send(&mut self.sender, if_empty) => sent?,
+                refused = done(&mut self.receiver, |_| Ok(())) => return refused.map(Some),
+            }
+        }
+        let (spinner, mut unannounced) = (Spinner::new(), self.job);
+        let mut progress = |record: &_| {
+            spinner.show(record);
+            unannounced.take().map_or(Ok(()), Job::announce)
+        };
+        let late = async {
+            match &mut self.input {
+                Some(input) => input.late().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            result = done(&mut self.receiver, &mut progress) => return result.map(Some),
+            fault = late => return Err(fault),
+            () = self.interrupts.next() => self.sender.cancel().await,
+        }
+        tokio::select! {
+            result = tokio::time::timeout(WIND_DOWN, done(&mut self.receiver, progress)) => Ok(result.ok().and_then(Result::ok)),
+            () = self.interrupts.next() => Ok(None),
+        }
+    }
+}
+
+async fn done(
+    receiver: &mut Receiver,
+    mut progress: impl FnMut(&crate::base::record::Record) -> Result<(), Fault>,
+) -> Result<ToolOutput, Fault> {
+    loop {
+        match receiver.next().await? {
+            Response::Done(result) => return Ok(result),
+            Response::Progress(record) => progress(&record)?,
+            Response::Cost(_) | Response::Located(_) => {}
+        }
+    }
+}
+
+/// Writes the result out, and gives the exit code.
+fn deliver(command: &impl Delegation, result: &ToolOutput, job: Option<&Job>) -> Result<u8, Fault> {
+    // A refusal has only words. So has a result that another extension has rewritten.
+    let (status, code) = match result.structured["status"].as_str() {
+        _ if !result.is_error => ("ok", 0),
+        Some("timeout") => ("timeout", TIMED_OUT),
+        None if result.text.starts_with("Timeout exceeded") => ("timeout", TIMED_OUT),
+        Some("cancelled") => ("cancelled", INTERRUPTED),
+        None if ["Cancelled", "Operation aborted"].contains(&result.text.as_str()) => {
+            ("cancelled", INTERRUPTED)
+        }
+        _ => ("failed", 1),
+    };
+    let only_words = result.structured.is_null();
+    if result.is_error && (only_words || command.flags().json) {
+        note(&result.text);
+    }
+    let answer = match (command.flags().json, only_words) {
+        (true, true) => {
+            line(json!({ "status": status, if result.is_error { "error" } else { "answer" }: result.text }))
+        }
+        (true, false) => line(&result.structured),
+        (false, true) => line(if result.is_error { "" } else { &result.text }),
+        (false, false) => command.present(result)?,
+    };
+    match job {
+        Some(job) => output::copy(answer, crate::base::home::create_private_file(&job.output)?),
+        None => output::copy(answer, io::stdout().lock()),
+    }
+    .map(|()| code)
+}

@@ -1,0 +1,146 @@
+//! `ypi jobs`: the changes that children made in this checkout, also after Pi has exited.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::actions::Actions;
+use super::output::{inert, note, print};
+use crate::base::fault::Fault;
+use crate::base::home::{Home, agent_dir};
+use crate::text::plural;
+use crate::workspace::{Change, Pool, PoolOptions, Repo};
+
+const EXAMPLES: &str = "\
+Examples:
+  ypi jobs                      List the changes that wait to be applied
+  ypi jobs diff 3f9a > x.patch  Save one as a patch
+  ypi jobs apply 3f9a 77c0      Merge two into your files
+  ypi jobs discard 3f9a         Delete one for good
+
+An ID is a change's id, the start of it, or the id of the child that made it.";
+
+/// List, show, apply or discard the changes that children made
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    actions: Actions<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List this checkout's changes, oldest first
+    List {
+        /// Include the ones that are applied
+        #[arg(long)]
+        all: bool,
+    },
+    /// Print a change as a patch
+    Diff { id: String },
+    /// Merge changes into your files, each completely or not at all
+    Apply {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Take back the files that an interrupted apply has written
+    Undo {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+    /// Delete unapplied changes for good
+    Discard {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}
+
+pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
+    let repo = Repo::discover(&std::env::current_dir()?).ok_or_else(|| {
+        Fault::new("This is not a git or jj repository").with_fix("Run ypi jobs where the children worked.")
+    })?;
+    let pool = Pool::new(Home::new(&agent_dir()), repo, PoolOptions::default());
+    match pool.recover() {
+        Ok(recovered) => {
+            for change in recovered {
+                note(format!("Recovered {} from a Pi that died.", change.id));
+                change.notes.iter().for_each(note);
+            }
+        }
+        Err(error) => note(Fault::from(error)),
+    }
+    let output = match args.action.unwrap_or(Action::List { all: false }) {
+        Action::List { all } => {
+            let mut changes = pool.changes()?;
+            changes.retain(|change| all || !change.applied);
+            if changes.is_empty() && !args.json {
+                note("No change waits to be applied.");
+            }
+            if args.json { format!("{}\n", json!(changes)) } else { table(&changes) }.into_bytes()
+        }
+        Action::Diff { id } => {
+            let change = pool.change(&id)?;
+            if args.json {
+                format!(
+                    "{}\n",
+                    json!({ "id": change.id, "files": change.files, "patch": pool.diff(&change.id)? })
+                )
+                .into_bytes()
+            } else {
+                std::fs::read(&change.patch_file)?
+            }
+        }
+        Action::Apply { ids } => {
+            return each(&ids, args.json, "Applied", |id| Ok(pool.apply(&id.into(), None)?));
+        }
+        Action::Undo { ids } => {
+            return each(&ids, args.json, "Took back", |id| Ok(pool.undo(&id.into())?));
+        }
+        Action::Discard { ids } => {
+            return each(&ids, args.json, "Discarded", |id| Ok(pool.discard(&id.into())?));
+        }
+    };
+    print(output).map(|()| ExitCode::SUCCESS)
+}
+
+/// Acts on every id, going on after a failure. JSON is one object a line.
+fn each(
+    ids: &[String],
+    json: bool,
+    done: &str,
+    act: impl Fn(&str) -> Result<Change, Fault>,
+) -> Result<ExitCode, Fault> {
+    let mut code = ExitCode::SUCCESS;
+    for id in ids {
+        match act(id) {
+            Ok(change) if json => print(format!("{}\n", json!(change)))?,
+            Ok(change) => print(format!("{done} {}: {}\n", change.id, names(&change.files)))?,
+            Err(fault) => {
+                note(format!("{id}: {fault}"));
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(code)
+}
+
+fn table(changes: &[Change]) -> String {
+    let row = |change: &Change| {
+        let state = if change.applied { "applied" } else { "unapplied" };
+        let when = change.created.get(..16).unwrap_or_default().replace('T', " ");
+        let head = format!("{}  {state:9}  {when} UTC  {}  {}", change.id, change.child, change.description);
+        let details = [names(&change.files)].into_iter().chain(change.notes.iter().cloned());
+        format!("{}\n{}", head.trim_end(), details.map(|line| format!("    {line}\n")).collect::<String>())
+    };
+    changes.iter().map(row).collect()
+}
+
+fn names(files: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let first = files.iter().take(SHOWN).map(|name| inert(name)).collect::<Vec<_>>().join(", ");
+    if files.len() > SHOWN {
+        format!("{first} and {}", plural(files.len() - SHOWN, "other file"))
+    } else {
+        first
+    }
+}

@@ -1,0 +1,71 @@
+//! What the commands need of Unix.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// Becomes `command`.
+pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
+    Err(command.exec())
+}
+
+/// Keeps the terminal's signals, and those for this process's group, from `command`.
+pub fn detach(command: &mut Command) {
+    // SAFETY: setsid is async-signal-safe, and nothing is allocated.
+    unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }) };
+}
+
+/// The code that a shell would report.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
+}
+
+/// Once this exists, the requests to stop no longer end the process.
+pub struct Interrupts(Signal, Signal);
+
+impl Interrupts {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
+    }
+}
+
+fn stdin() -> Option<Metadata> {
+    File::from(io::stdin().as_fd().try_clone_to_owned().ok()?).metadata().ok()
+}
+
+/// Whether standard input is a terminal or `/dev/null`.
+pub fn stdin_is_device() -> bool {
+    stdin().is_some_and(|it| it.file_type().is_char_device())
+}
+
+/// Whether standard input is a file or the pipe of a shell's `|`, as opposed to a device or a socket.
+pub fn stdin_is_redirected() -> bool {
+    // The Korn shell's pipes are sockets that it has made read-only.
+    stdin().is_some_and(|it| {
+        it.is_file() || it.file_type().is_fifo() || (it.file_type().is_socket() && it.mode() & 0o777 == 0o400)
+    })
+}
+
+/// Whether standard input leads back to a program that waits for this one, and not to the command
+/// before it in a pipeline. Where the system does not tell, a pipe counts as a pipeline's.
+pub fn stdin_is_callers() -> bool {
+    let Some(own) = stdin().filter(|_| stdin_is_redirected()) else { return true };
+    let writes_to_it = |descriptor: fs::DirEntry| {
+        descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+            && fs::metadata(descriptor.path()).is_ok_and(|it| (it.dev(), it.ino()) == (own.dev(), own.ino()))
+    };
+    let descriptors = |pid: u32| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    own.file_type().is_fifo()
+        && crate::headless::launcher::ancestors()
+            .iter()
+            .any(|ancestor| descriptors(ancestor.pid).any(writes_to_it))
+}

@@ -1,0 +1,134 @@
+//! `ypi task run`, and the [`Board`] that shows it on a terminal.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+
+use indicatif::{MultiProgress, ProgressBar};
+use serde_json::json;
+
+use super::{Form, Gate, show};
+use crate::base::fault::Fault;
+use crate::base::home::Home;
+use crate::base::ids::TaskId;
+use crate::base::spend::Spend;
+use crate::entry::cli::output::note;
+use crate::entry::cli::run::{Bounds, interrupts, one_line, spinner};
+use crate::headless::run::{self, Progress, Runner, UNTRUSTED};
+use crate::headless::tasks::{Crew, Desk, News, Outcome, Plan, Status};
+
+/// Work the ready tasks and land them, until none is ready
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many tasks are worked at once
+    #[arg(short, long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: u16,
+    /// The branch or bookmark to land on [default: the current one]
+    #[arg(long, value_name = "BRANCH")]
+    target: Option<String>,
+    #[command(flatten)]
+    gate: Gate,
+    /// Passes for a task: the first, and its repairs
+    #[arg(short = 'i', long = "iterations", default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    passes: u32,
+    /// The same as --json, in which each result holds its envelope
+    #[arg(long)]
+    envelope: bool,
+    #[command(flatten)]
+    bounds: Bounds,
+}
+
+pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCode, Fault> {
+    let (target, interrupt) = (desk.target(args.target)?, interrupts()?);
+    let runner = Runner::new(home, args.bounds.options(), interrupt.clone())?;
+    let project = match desk.configure(Some(&runner)) {
+        Err(_) if interrupt.is_set() => return Ok(run::Status::Cancelled.exit_code().into()),
+        project => project?,
+    };
+    if project.guarded && !project.trusted && runner.options.approve.is_none() {
+        note(UNTRUSTED);
+    }
+    let plan = Plan { jobs: args.jobs.into(), target, checks: args.gate.into(), passes: args.passes };
+    let mut board = Board::new(&desk);
+    let reports = Crew::new(&desk, runner, plan, &project)?.run(&mut |news| board.hear(news));
+    board.total.finish_and_clear();
+
+    let all = desk.ledger.list()?;
+    let mut waiting: Vec<_> = all.iter().filter(|task| task.status == Status::Todo).collect();
+    waiting.retain(|task| !reports.iter().any(|report| report.id == task.id));
+    let ids: Vec<_> = waiting.iter().map(|task| &task.id).collect();
+    let summary = json!({ "results": reports, "not_started": ids, "cost": show::total(&reports) });
+    Form(form.0 || args.envelope).print(&summary, || show::results(&reports, &waiting, &all))?;
+    let status = match reports.iter().all(|report| report.receipt.outcome == Outcome::Landed) {
+        _ if interrupt.is_set() => run::Status::Cancelled,
+        true if !board.troubled => run::Status::Success,
+        _ => run::Status::Failure,
+    };
+    Ok(status.exit_code().into())
+}
+
+/// A line for each task in progress, above one for the whole run.
+struct Board<'a> {
+    desk: &'a Desk,
+    screen: MultiProgress,
+    total: ProgressBar,
+    lines: HashMap<TaskId, (ProgressBar, String)>,
+    spent: HashMap<TaskId, Spend>,
+    /// Landed, and not.
+    ended: [usize; 2],
+    todo: usize,
+    troubled: bool,
+}
+
+impl<'a> Board<'a> {
+    fn new(desk: &'a Desk) -> Self {
+        let screen = MultiProgress::new();
+        let total = spinner(screen.add(ProgressBar::new_spinner()));
+        Self {
+            desk,
+            screen,
+            total,
+            lines: HashMap::new(),
+            spent: HashMap::new(),
+            ended: [0; 2],
+            todo: 0,
+            troubled: false,
+        }
+    }
+
+    fn hear(&mut self, news: &News) {
+        match news {
+            News::Claimed(task) => {
+                let line = spinner(self.screen.insert_before(&self.total, ProgressBar::new_spinner()));
+                self.lines.insert(task.id.clone(), (line, format!("{:4} {:28.28}", task.id, task.title())));
+                self.spend(&task.id, Spend::default());
+                self.todo = self.desk.ledger.count(Status::Todo).unwrap_or_default();
+            }
+            News::Progress(id, Progress::Doing(what)) => self.lines[id].0.set_message(one_line(what)),
+            News::Progress(id, Progress::Spent(spend)) => self.spend(id, *spend),
+            News::Progress(id, Progress::Notice(text)) => {
+                self.screen.suspend(|| note(format!("{id}: {text}")))
+            }
+            News::Progress(_, Progress::Session(..)) => {}
+            News::Ended(report) => {
+                if let Some((line, _)) = self.lines.remove(&report.id) {
+                    line.finish_and_clear();
+                    self.screen.remove(&line);
+                }
+                self.ended[usize::from(report.receipt.outcome != Outcome::Landed)] += 1;
+            }
+            News::Trouble(fault) => {
+                self.troubled = true;
+                self.screen.suspend(|| note(fault));
+            }
+        }
+        let ([landed, not], mut spend) = (self.ended, Spend::default());
+        self.spent.values().for_each(|part| spend.add(part));
+        self.total.set_prefix(format!("{landed} landed · {not} not landed · {} to do · {spend}", self.todo));
+    }
+
+    fn spend(&mut self, id: &TaskId, spend: Spend) {
+        let (line, name) = &self.lines[id];
+        line.set_prefix(format!("{name} {:>7}", run::Cost::from(spend)));
+        self.spent.insert(id.clone(), spend);
+    }
+}

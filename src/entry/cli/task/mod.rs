@@ -1,0 +1,315 @@
+//! `ypi task`: the ledger of this repository, and landing by hand.
+
+mod crew;
+mod show;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::output::{note, print};
+use super::run::{Cap, duration, interrupts, read_stdin};
+use crate::base::fault::Fault;
+use crate::base::home::{Home, agent_dir};
+use crate::base::ids::TaskId;
+use crate::entry::cli::actions::Actions;
+use crate::headless::launcher::refuse_in_bounded_agent;
+use crate::headless::run::{self, Limit, Options, Runner};
+use crate::headless::tasks::{Checks, Desk, Edit, Error, Status, TaskLedger};
+use crate::text::plural;
+use crate::workspace::Repo;
+
+const EXAMPLES: &str = "\
+Examples:
+  ypi task add 'Parse dates' --check 'npm test'      Prints t1
+  ypi task add 'Show dates' --blocked-by t1 --paths 'src/ui/**'
+  ypi task run -j 4 --budget 10 --check 'npm test'   Work and land all that is ready
+  ypi task show t1                                   Its commit, check output and cost";
+
+/// Keep a graph of tasks, and land them as checked commits
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    actions: Actions<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add a task and print its id
+    Add {
+        /// What to do. With -, it is read from standard input
+        #[arg(allow_hyphen_values = true)]
+        body: String,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// List the tasks, and what blocks what
+    List {
+        /// Only these. Archived tasks are otherwise left out
+        #[arg(long, value_delimiter = ',')]
+        status: Vec<Status>,
+    },
+    /// Show a task with its receipts
+    Show {
+        id: TaskId,
+    },
+    /// Change tasks. An empty value clears a field
+    Update {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<TaskId>,
+        /// todo, in_progress, done, failed or archived
+        #[arg(long)]
+        status: Option<Status>,
+        #[arg(long, allow_hyphen_values = true)]
+        body: Option<String>,
+        /// What came of it
+        #[arg(long, allow_hyphen_values = true)]
+        response: Option<String>,
+        /// The commit that holds its work
+        #[arg(long)]
+        commit: Option<String>,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// List the tasks that can start, in their turn
+    Ready,
+    /// Print every task with its receipts, as JSON lines
+    Export,
+    /// Add the tasks of an export, all or none
+    Import {
+        /// The default is standard input
+        file: Option<PathBuf>,
+        /// Overwrite tasks that have the same id
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Claim a task and print the path of its workspace
+    Start {
+        id: TaskId,
+        /// The branch or bookmark to land on [default: the current one]
+        #[arg(long, value_name = "BRANCH")]
+        target: Option<String>,
+    },
+    /// Say what finishing a task still needs, and change nothing
+    Preflight {
+        id: TaskId,
+        #[command(flatten)]
+        gate: Gate,
+    },
+    /// Merge a started task with its target, check the result, and land it
+    Finish {
+        id: TaskId,
+        #[command(flatten)]
+        gate: Gate,
+        /// Wall clock for each check
+        #[arg(long, value_name = "TIME", value_parser = duration)]
+        timeout: Option<Cap<Duration>>,
+    },
+    Run(crew::Args),
+}
+
+#[derive(clap::Args)]
+struct Fields {
+    /// Tasks that must be done first
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    blocked_by: Option<Vec<TaskId>>,
+    /// A command that must pass on the merged result
+    #[arg(long, value_name = "CMD")]
+    check: Option<String>,
+    /// The only files that it may edit, from the top of the repository. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    paths: Option<Vec<String>>,
+    /// Higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i64>,
+}
+
+impl From<Fields> for Edit {
+    fn from(Fields { blocked_by, check, paths, priority }: Fields) -> Self {
+        Self { blocked_by, check, paths, priority, ..Self::default() }
+    }
+}
+
+#[derive(clap::Args)]
+struct Gate {
+    /// A command that must pass on the merged result, beside the task's own. May be repeated
+    #[arg(long, value_name = "CMD", visible_alias = "until")]
+    check: Vec<String>,
+    /// Land a task even if it has no check
+    #[arg(long)]
+    no_check: bool,
+}
+
+impl From<Gate> for Checks {
+    fn from(gate: Gate) -> Self {
+        Self { commands: gate.check, optional: gate.no_check }
+    }
+}
+
+/// Whether the user asked for JSON.
+#[derive(Clone, Copy)]
+struct Form(bool);
+
+impl Form {
+    fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Fault> {
+        print(if self.0 { serde_json::to_string(value)? + "\n" } else { text() })
+    }
+}
+
+pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
+    let (home, form) = (Home::new(&agent_dir()), Form(args.json));
+    let repo = Repo::discover(&std::env::current_dir()?).ok_or(Error::NoRepository)?;
+    let action = args.action.unwrap_or(Action::List { status: Vec::new() });
+    let reads = matches!(
+        action,
+        Action::List { .. } | Action::Show { .. } | Action::Ready | Action::Export | Action::Preflight { .. }
+    );
+    if !reads {
+        refuse_in_bounded_agent("this agent may only read tasks from its shell", "Use the tool rlm_task.")?;
+    }
+    if let Action::Add { body, .. } = &action {
+        super::refuse_unknown_option(Some(body))?;
+    }
+    let adds = matches!(action, Action::Add { .. } | Action::Import { .. });
+    let ledger = if adds { TaskLedger::open(&home, &repo) } else { TaskLedger::view(&home, &repo) };
+    let mut desk = Desk::new(ledger?, repo);
+    if !matches!(action, Action::Preflight { .. })
+        && let Err(error) = desk.recover()
+    {
+        note(format!("The task of a worker that died is not settled yet. {}", Fault::from(error)));
+    }
+    match action {
+        Action::Add { body, fields } => {
+            let body = if body == "-" { read_stdin()? } else { body };
+            let task = desk.ledger.add(Edit { body: Some(body), ..fields.into() })?;
+            form.print(&task, || format!("{}\n", task.id))?;
+        }
+        Action::List { status } => {
+            let all = desk.ledger.list()?;
+            let wanted =
+                |it: Status| if status.is_empty() { it != Status::Archived } else { status.contains(&it) };
+            let tasks: Vec<_> = all.iter().filter(|task| wanted(task.status)).collect();
+            if all.is_empty() && !form.0 {
+                note("No tasks. `ypi task add BODY` adds one.");
+            }
+            form.print(&tasks, || show::graph(&tasks, &all))?;
+        }
+        Action::Show { id } => {
+            let task = desk.ledger.show(&id)?;
+            form.print(&task, || show::task(&task))?;
+        }
+        Action::Update { ids, status, body, response, commit, fields } => {
+            let edit = Edit { status, body, response, commit, ..fields.into() };
+            if edit == Edit::default() {
+                return Err(
+                    Fault::new("Nothing to change").with_fix("`ypi task update --help` lists the fields.")
+                );
+            }
+            for id in ids {
+                let task = desk.ledger.update(&id, edit.clone())?;
+                form.print(&task, || format!("{}  {}  {}\n", task.id, task.status, task.title()))?;
+            }
+        }
+        Action::Ready => ready(&desk.ledger, form)?,
+        Action::Export => {
+            let tasks = desk.ledger.export()?;
+            form.print(&tasks, || tasks.iter().map(|task| format!("{}\n", json!(task))).collect())?;
+        }
+        Action::Import { file, replace } => {
+            let text = match file.filter(|file| file != "-") {
+                Some(file) => crate::text::read(&file)
+                    .map_err(|error| Fault::new(format!("Cannot read {}: {error}", file.display())))?,
+                None => read_stdin()?,
+            };
+            let count = desk.ledger.import(&text, replace)?;
+            form.print(&json!({ "imported": count }), || format!("Imported {}.\n", plural(count, "task")))?;
+        }
+        Action::Start { id, target } => {
+            configure(&mut desk, home, &interrupts()?);
+            let (workspace, receipt) = desk.start(&id, target)?;
+            let started = json!({ "id": id, "workspace": workspace.to_string_lossy(), "base": receipt.base, "target": receipt.target });
+            form.print(&started, || format!("{}\n", workspace.display()))?;
+        }
+        Action::Preflight { id, gate } => {
+            let preflight = desk.preflight(&id, &gate.into())?;
+            form.print(&preflight, || show::preflight(&preflight))?;
+            return Ok(u8::from(!preflight.needs.is_empty()).into());
+        }
+        Action::Finish { id, gate, timeout } => return finish(desk, home, &id, &gate.into(), timeout, form),
+        Action::Run(args) => return crew::run(args, desk, home, form),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
+    let (mut text, mut printed, mut count) = (String::new(), Ok(()), 0);
+    // Printing as the rows come lets the reader work meanwhile, and keeps one small buffer warm.
+    let mut add = |parts: &[&str]| {
+        text.extend(parts.iter().copied());
+        count += 1;
+        if text.len() >= 1 << 16 && printed.is_ok() {
+            printed = print(&text);
+            text.clear();
+        }
+    };
+    if form.0 {
+        let mut before = "[";
+        ledger.ready_records(|record| add(&[std::mem::replace(&mut before, ","), record]))?;
+        text += if count == 0 { "[]\n" } else { "]\n" };
+    } else {
+        ledger.ready_titles(|id, title| add(&[id, "  ", title, "\n"]))?;
+        if count == 0 {
+            note("No task is ready.");
+        }
+    }
+    printed.and_then(|()| print(text))
+}
+
+/// Work by hand needs no Pi. Without one, the user's own settings hold, but not the project's.
+fn configure(desk: &mut Desk, home: Home, interrupt: &run::Interrupt) {
+    let runner = Runner::new(home, Options::default(), interrupt.clone()).ok();
+    if runner.is_none_or(|runner| desk.configure(Some(&runner)).is_err()) {
+        desk.configure(None).ok();
+    }
+}
+
+fn finish(
+    mut desk: Desk,
+    home: Home,
+    id: &TaskId,
+    checks: &Checks,
+    timeout: Option<Cap<Duration>>,
+    form: Form,
+) -> Result<ExitCode, Fault> {
+    let interrupt = interrupts()?;
+    desk.attend(id)?;
+    configure(&mut desk, home, &interrupt);
+    match desk.finish(id, checks, &Limit::new(&interrupt, timeout.and_then(|cap| cap.0))) {
+        Ok(receipt) => {
+            if let Some(late) = &receipt.change {
+                note(format!(
+                    "Edits that were saved meanwhile did not land. They are kept: ypi jobs diff {late}"
+                ));
+            }
+            let landed =
+                || format!("Landed {id} on {} as {}.\n", receipt.target, show::short(&receipt.commit));
+            form.print(&receipt, landed).map(|()| ExitCode::SUCCESS)
+        }
+        Err(Error::Check(checked)) => {
+            let status = match checked.exit_code {
+                _ if interrupt.is_set() => run::Status::Cancelled,
+                None if timeout.is_some() => run::Status::Timeout,
+                _ => run::Status::Failure,
+            };
+            let verdict =
+                format!("{} on the merged result, which the workspace now holds.", checked.verdict());
+            note(format!("{}\n{verdict}", checked.output.trim_end()).trim_start());
+            Ok(status.exit_code().into())
+        }
+        Err(error) => Err(error.into()),
+    }
+}

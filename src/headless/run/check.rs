@@ -1,0 +1,70 @@
+//! Runs a user's check, and keeps of its output what a model or a receipt can take.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Limit, Place, os};
+use crate::base::home::Home;
+use crate::text::reduce::Reducer;
+
+/// How much is kept of each end of an output that is still long after its reduction.
+const END_BYTES: u64 = 8 * 1024;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Checked {
+    pub command: String,
+    /// `None` if it was stopped.
+    pub exit_code: Option<i32>,
+    pub output: String,
+}
+
+impl Checked {
+    pub fn passed(&self) -> bool {
+        self.exit_code == Some(0)
+    }
+
+    pub fn verdict(&self) -> String {
+        let how = match self.exit_code {
+            Some(0) => "passed".to_owned(),
+            Some(code) => format!("failed with exit code {code}"),
+            None => "was stopped".to_owned(),
+        };
+        format!("The check `{}` {how}", self.command)
+    }
+
+    pub fn feedback(&self) -> String {
+        format!("{}. Make it pass. Its output:\n\n{}", self.verdict(), self.output)
+    }
+}
+
+/// Output goes to a file, as a pipe would stay open for a server that the check leaves running.
+pub fn check(command: &str, place: &Place, limit: &Limit, home: &Home) -> io::Result<Checked> {
+    let (mut whole, mut reduced) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let mut shell = os::shell(command);
+    shell.stdin(Stdio::null()).stdout(whole.try_clone()?).stderr(whole.try_clone()?);
+    os::set_apart(&mut shell);
+    place.environment.as_ref().map(|it| it.enter(&mut shell)).transpose().map_err(io::Error::other)?;
+    let (status, stop) = place.watch(place.start(&mut shell)?, None, || limit.reached())?;
+    let (exit_code, length) = (status.code().filter(|_| stop.is_none()), whole.metadata()?.len());
+    whole.rewind()?;
+    Reducer::new(home.clone()).filter(command, exit_code, whole.take(length), &mut reduced)?;
+    let output = ends(&reduced)? + &stop.map(|stop| format!("\n[{}]", stop.message)).unwrap_or_default();
+    Ok(Checked { command: command.into(), exit_code, output })
+}
+
+fn ends(mut file: &File) -> io::Result<String> {
+    let length = file.metadata()?.len();
+    let mut part = |from, most| {
+        let mut bytes = Vec::new();
+        file.seek(SeekFrom::Start(from))?;
+        file.take(most).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    if length <= 2 * END_BYTES {
+        return part(0, length);
+    }
+    let (head, tail) = (part(0, END_BYTES)?, part(length - END_BYTES, END_BYTES)?);
+    Ok(format!("{head}\n[{} bytes left out]\n{tail}", length - 2 * END_BYTES))
+}

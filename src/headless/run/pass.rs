@@ -1,0 +1,222 @@
+//! A [`Pass`] is one Pi process.
+//!
+//! The prompt reaches it through a file, and its [`Event`]s come back through another, both by way of
+//! extensions/run.ts. So the prompt may be any text, and the terminal stays free for Pi's TUI.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+
+use rusqlite::config::DbConfig;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{INSIDE, Place, Reason, Runner, Stop, os};
+use crate::base::home::Home;
+use crate::base::ids::{RunId, random_hex};
+use crate::base::launch::Launch;
+use crate::base::record::Totals;
+use crate::base::settings::{Settings, Sources};
+use crate::store::{Pot, Store};
+
+const FAREWELL: &str = "farewell";
+/// In a prompt, what follows these words is the output of a check, which the user's hooks have to see.
+const CHECK_OUTPUT: &str = "Make it pass. Its output:\n\n";
+
+/// What Pi made of its directory.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Project {
+    /// Whether it has settings or extensions that need trust.
+    pub guarded: bool,
+    pub trusted: bool,
+    /// The key `recursive` of Pi's settings.
+    pub settings: Value,
+}
+
+impl Project {
+    /// A directory with no configuration, where only the user's own settings hold.
+    pub fn unconfigured(home: &Home) -> Self {
+        let text = crate::text::read(&home.path().with_file_name("settings.json")).unwrap_or_default();
+        let all: Value = serde_json::from_str(&text).unwrap_or_default();
+        Self { settings: all["recursive"].clone(), ..Self::default() }
+    }
+
+    /// Pi reports bad values itself.
+    pub fn settings(&self) -> Settings {
+        let env = crate::base::processes::variables().collect();
+        Settings::for_launcher()
+            .resolve(&Sources { env, merged: self.settings.clone(), ..Sources::default() })
+            .0
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct Start {
+    pub session: String,
+    pub file: Option<PathBuf>,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub version: String,
+    #[serde(flatten)]
+    pub project: Project,
+}
+
+/// One message of the top agent.
+#[derive(Debug, Deserialize)]
+pub(super) struct Reply {
+    pub text: String,
+    pub stop: String,
+    pub error: Option<String>,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    /// Whether it is a turn, not an error.
+    pub counts: bool,
+    pub tokens: u64,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Event {
+    Start(Start),
+    Tool {
+        name: String,
+        subject: String,
+    },
+    Reply(Reply),
+    OutOfTurns,
+    /// The product did not load, so the prompt was not sent.
+    Unmetered,
+    Settled {
+        aborted: bool,
+    },
+}
+
+pub(super) struct Pass<'a> {
+    runner: &'a Runner,
+    run: RunId,
+    dir: PathBuf,
+    events: BufReader<File>,
+    /// The start of a line that is still being written.
+    line: Vec<u8>,
+}
+
+impl<'a> Pass<'a> {
+    /// Without a prompt, Pi only starts and leaves.
+    pub fn start(
+        runner: &'a Runner,
+        place: &Place,
+        prompt: Option<&str>,
+        turns: Option<u32>,
+        session: &[&OsStr],
+    ) -> Result<(Self, Child), Stop> {
+        let (run, options) = (RunId::from(random_hex(6)), &runner.options);
+        let dir = std::path::absolute(runner.scratch.name("pass"))?;
+        fs::create_dir(&dir)?;
+        fs::write(dir.join("prompt"), prompt.unwrap_or_default())?;
+        File::create(dir.join("events"))?;
+        let placeholder = format!("prompt-{run}");
+        let pass = json!({
+            "placeholder": placeholder,
+            "prompt": prompt.map(|_| dir.join("prompt").to_string_lossy().into_owned()),
+            "checkOutput": CHECK_OUTPUT,
+            "events": dir.join("events").to_string_lossy(),
+            "pause": runner.quota.file().to_string_lossy(),
+            "farewell": (!options.live).then(|| dir.join(FAREWELL).to_string_lossy().into_owned()),
+            "turns": turns,
+            "runner": std::process::id(),
+        });
+        let launch = Launch {
+            launcher: true,
+            run: Some(run.clone()),
+            pot: Some(runner.pot.clone()),
+            checkout: options.checkout.clone(),
+            ..Launch::default()
+        };
+        let mut command = runner.pi.command(&launch);
+        command
+            .arg("-e")
+            .arg(runner.pi.package.join("extensions/run.ts"))
+            .args(&options.pi_args)
+            .args(session);
+        command.args(options.approve.map(|trusted| if trusted { "--approve" } else { "--no-approve" }));
+        command.env("YPI_PASS", pass.to_string()).env(INSIDE, "1");
+        command.envs(
+            options.budget.map(|it| ("RLM_BUDGET", it.map_or("off".into(), |it| it.dollars().to_string()))),
+        );
+        // The runner keeps the time. A setting of less would only cut the children short.
+        command.envs(options.timeout.map(|_| ("RLM_TIMEOUT", "off")));
+        if !options.live {
+            command
+                .arg("-p")
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(File::create(dir.join("said"))?);
+            os::set_apart(&mut command);
+        }
+        let events = BufReader::new(File::open(dir.join("events"))?);
+        let unstarted = |error| Stop::from(runner.pi.unstartable(&error));
+        let child = place.start(command.args(["--", &placeholder])).map_err(unstarted)?;
+        Ok((Self { runner, run, dir, events, line: Vec::new() }, child))
+    }
+
+    pub fn farewell(&self) -> PathBuf {
+        self.dir.join(FAREWELL)
+    }
+
+    /// The next event, if one has come.
+    pub fn event(&mut self) -> Option<Event> {
+        while self.events.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
+            match serde_json::from_slice(&std::mem::take(&mut self.line)) {
+                Ok(event) => return Some(event),
+                Err(error) => tracing::warn!(%error, "Pi sent an unknown event"),
+            }
+        }
+        None
+    }
+
+    /// What Pi wrote to its standard error.
+    pub fn said(&self) -> String {
+        let said = crate::text::read(&self.dir.join("said")).unwrap_or_default();
+        let said = anstream::adapter::strip_str(&said).to_string();
+        said[said.ceil_char_boundary(said.len().saturating_sub(4000))..].trim().to_owned()
+    }
+
+    /// What the whole tree has used so far, if anything is recorded.
+    pub fn totals(&self) -> Option<Totals> {
+        let mut store = self.runner.store.lock();
+        if store.is_none() {
+            *store = Store::open(&self.runner.home).ok();
+            // This connection is the last to close, and a checkpoint then would keep the user waiting for the disk.
+            store.as_ref()?.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
+        }
+        Some(store.as_ref()?.run(&self.run).ok()??.totals)
+    }
+
+    /// Frees the other Pis from waiting for this one's requests, and says whether any was still open.
+    pub fn retire(&self) -> bool {
+        Pot::new(self.runner.home.clone(), self.runner.pot.clone(), self.run.clone()).retire().unwrap_or(true)
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.dir).ok();
+    }
+}
+
+impl Runner {
+    /// Starts Pi in `dir` for its trust decision and settings. Extensions can have a say in the
+    /// first, so only Pi knows it.
+    pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
+        let (place, limit) = (Place::at(dir.into()), self.limit());
+        let (mut pass, child) = Pass::start(self, &place, None, None, &["--no-session".as_ref()])?;
+        match (place.watch(child, Some(pass.farewell()), || limit.reached())?.1, pass.event()) {
+            (Some(stop), _) => Err(stop),
+            (None, Some(Event::Start(start))) => Ok(start.project),
+            _ => Err(Stop::new(Reason::Setup, format!("Pi did not start: {}", pass.said()))),
+        }
+    }
+}

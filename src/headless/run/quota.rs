@@ -1,0 +1,85 @@
+//! The provider's [`Quota`], which all agents of a runner share: when one meets it, all pause or stop.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use regex::Regex;
+
+use super::Stop;
+use crate::base::record::now_ms;
+
+/// Where the provider names no time, the pause starts at the first and doubles up to the second.
+const BACKOFF: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15 * 60)];
+
+pub(super) struct Quota {
+    /// Tells running Pis until when to pause.
+    file: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    until: Option<Instant>,
+    strikes: u32,
+    raised: Option<Stop>,
+}
+
+impl Quota {
+    pub fn new(file: PathBuf) -> Self {
+        Self { file, state: Mutex::default() }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Pauses everyone, unless another agent has just done so.
+    pub fn pause(&self, error: &str) {
+        let mut state = self.state.lock();
+        if state.until.is_some_and(|until| until > Instant::now()) {
+            return;
+        }
+        let backoff = (BACKOFF[0] * (1 << state.strikes.min(16))).min(BACKOFF[1]);
+        let pause = named_wait(error).map_or(backoff, |named| named.max(backoff / 2));
+        (state.until, state.strikes) = (Some(Instant::now() + pause), state.strikes + 1);
+        // Without the file, each Pi pauses when it meets the error itself.
+        std::fs::write(&self.file, (now_ms() + pause.as_millis() as u64).to_string()).ok();
+    }
+
+    pub fn pause_left(&self) -> Option<Duration> {
+        self.state.lock().until?.checked_duration_since(Instant::now())
+    }
+
+    /// The provider has answered again.
+    pub fn lifted(&self) {
+        self.state.lock().strikes = 0;
+    }
+
+    /// Stops everyone.
+    pub fn raise(&self, stop: &Stop) {
+        self.state.lock().raised.get_or_insert_with(|| stop.clone());
+    }
+
+    pub fn raised(&self) -> Option<Stop> {
+        self.state.lock().raised.clone()
+    }
+}
+
+fn named_wait(error: &str) -> Option<Duration> {
+    let phrase = r"(?i)(?:again|retry|resets?) (?:in|after) ~?((?:[0-9.]+ ?(?:ms|[dhms][a-z]*) ?)+)";
+    let found = Regex::new(phrase).ok()?.captures(error)?;
+    let week = Duration::from_secs(7 * 24 * 3600);
+    humantime::parse_duration(found[1].to_lowercase().trim()).ok().map(|wait| wait.min(week))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_wait_that_the_provider_names_is_read() {
+        let errors =
+            ["Try again in ~42 min.", "Please retry in 6m30s", "try again in 1.5s.", "Try again later"];
+        let waits = errors.map(|error| super::named_wait(error).map(|wait| wait.as_millis()));
+        assert_eq!(waits, [Some(2_520_000), Some(390_000), Some(1500), None]);
+    }
+}

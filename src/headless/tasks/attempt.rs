@@ -1,0 +1,201 @@
+//! One unattended [`Attempt`] at a task: the agent works, the work is landed, and what keeps it from
+//! landing goes back to the agent a bounded number of times.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::claim::Claim;
+use super::receipt::hash;
+use super::{Crew, Error, Outcome, Receipt, Result, programs};
+use crate::base::fault::Fault;
+use crate::headless::run::{Agent, Conversation, Place, Progress, Reason, Stop};
+use crate::workspace::{self, Environment, Pool, Workspace};
+
+/// Why an attempt ends without landing.
+enum Setback {
+    Stopped(Stop),
+    Refused(Error),
+    /// A check needs a program that does not exist. `shared` if every task has that check.
+    Uncheckable {
+        why: Fault,
+        shared: bool,
+    },
+}
+
+impl<E: Into<Error>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+pub(super) struct Attempt<'a> {
+    pub crew: &'a Crew<'a>,
+    pub claim: Claim,
+    pub watch: &'a dyn Fn(Progress),
+}
+
+impl Attempt<'_> {
+    /// The receipt, and whether every other task would meet the same obstacle.
+    pub fn run(mut self) -> Result<(Receipt, bool)> {
+        let pool = self.crew.desk.pool(&self.claim.work);
+        let (outcome, error, halts) = match self.work(&pool) {
+            Ok(()) => (Outcome::Landed, None, false),
+            Err(Setback::Stopped(Stop { reason, message })) => match reason {
+                Reason::Timeout | Reason::Turns | Reason::Failed => (Outcome::Failed, Some(message), false),
+                _ => (Outcome::Returned, Some(message), reason != Reason::Died),
+            },
+            Err(Setback::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
+            Err(Setback::Refused(error)) => {
+                use workspace::Error::{Busy, Conflict, InTheWay, Moved, SetupStopped, Unreadable};
+                let (outcome, halts) = match error {
+                    Error::Check(_) | Error::Outside { .. } | Error::NoEdits => (Outcome::Failed, false),
+                    Error::Workspace(Conflict { .. } | Unreadable { .. } | SetupStopped) => {
+                        (Outcome::Failed, false)
+                    }
+                    Error::Workspace(InTheWay { .. } | Busy { .. } | Moved(_)) => (Outcome::Returned, false),
+                    _ => (Outcome::Returned, true),
+                };
+                let why = if outcome == Outcome::Failed {
+                    error.to_string()
+                } else {
+                    Fault::from(error).to_string()
+                };
+                (outcome, Some(why), halts)
+            }
+        };
+        Ok((self.crew.desk.release(&pool, self.claim, outcome, error)?, halts))
+    }
+
+    fn work(&mut self, pool: &Pool) -> Result<(), Setback> {
+        let (crew, watch) = (self.crew, self.watch);
+        let doing = |what: &str| watch(Progress::Doing(what.into()));
+        doing("preparing a workspace");
+        let (workspace, earlier) = crew.desk.furnish(pool, &mut self.claim)?;
+        let limit = crew.runner.limit();
+        let prepared = workspace.prepare_shell(&|| limit.reached().is_some());
+        limit.reached().map_or(Ok(()), |stop| Err(Setback::Stopped(stop)))?;
+        prepared?;
+        let environment = Some(Environment::read(&workspace.environment_file())?);
+        let place = Place { cwd: workspace.root().into(), environment, mark: self.claim.work.programs() };
+        self.find_programs(&place)?;
+        let mut agent = Agent::new(&crew.runner, place, Conversation::New, watch);
+        let brief = self.brief(earlier.as_deref())?;
+        let is_answered = earlier.is_some_and(|conflicts| conflicts.is_empty()) && self.adopt_answer()?;
+        let mut prompt = (!is_answered).then(|| brief.clone());
+        loop {
+            if let Some(prompt) = &prompt {
+                self.ask(&mut agent, &workspace, prompt)?;
+            }
+            let (limit, began) = (agent.limit.anew(), Instant::now());
+            let landed = crew.desk.land(pool, &mut self.claim, &workspace, &crew.plan.checks, &limit, &doing);
+            let Err(obstacle) = landed else { return Ok(()) };
+            if let Some(stop) = limit.reached().filter(|stop| stop.reason == Reason::Cancelled) {
+                return Err(Setback::Stopped(stop));
+            }
+            if self.claim.work.receipt.repairs + 1 >= crew.plan.passes && prompt.is_some() {
+                return Err(obstacle.into());
+            }
+            agent.excuse(began.elapsed());
+            let advice = self.advice(pool, &workspace, obstacle)?;
+            self.claim.work.receipt.repairs += u32::from(prompt.is_some());
+            prompt = Some(if agent.remembers() { advice } else { format!("{brief}\n\n{advice}") });
+        }
+    }
+
+    fn find_programs(&self, place: &Place) -> Result<(), Setback> {
+        let (Crew { desk, runner, plan }, task) = (self.crew, &self.claim.task);
+        let (checkout, limit) = (desk.repo.root(), runner.limit());
+        for line in plan.checks.of(task)? {
+            if let Some(why) = programs::missing(&line, task, checkout, place, &limit, &desk.ledger.home)? {
+                return Err(Setback::Uncheckable { why, shared: plan.checks.commands.contains(&line) });
+            }
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self, agent: &mut Agent, workspace: &Workspace, prompt: &str) -> Result<(), Setback> {
+        let desk = self.crew.desk;
+        let overlay = desk.overlay(&self.claim, workspace)?;
+        self.claim.work.receipt.awaits_landing = false;
+        self.claim.work.receipt.prompt_hash.get_or_insert_with(|| hash(prompt));
+        desk.ledger.note(&self.claim)?;
+        overlay.lay()?;
+        let answered = agent.ask(prompt);
+        self.claim.work.programs().kill();
+        let (receipt, envelope) = (&mut self.claim.work.receipt, agent.envelope(answered.as_ref().err()));
+        receipt.answer_hash = Some(hash(&envelope.answer));
+        (receipt.envelope, receipt.transcript) = (Some(envelope), agent.session_file());
+        receipt.awaits_landing = answered.is_ok();
+        overlay.lift()?;
+        desk.ledger.note(&self.claim)?;
+        answered.map_err(Setback::Stopped)
+    }
+
+    /// Whether the last attempt's agent finished this same task, so that nobody pays for it again.
+    fn adopt_answer(&mut self) -> Result<bool> {
+        let last = self.crew.desk.ledger.show(&self.claim.task.id)?.receipts.pop();
+        let receipt = &mut self.claim.work.receipt;
+        let Some(last) = last.filter(|last| last.awaits_landing && last.body_hash == receipt.body_hash)
+        else {
+            return Ok(false);
+        };
+        (receipt.prompt_hash, receipt.answer_hash) = (last.prompt_hash, last.answer_hash);
+        (receipt.transcript, receipt.awaits_landing) = (last.transcript, true);
+        self.crew.desk.ledger.note(&self.claim).map(|()| true)
+    }
+
+    fn brief(&self, earlier: Option<&[String]>) -> Result<String> {
+        let task = &self.claim.task;
+        let mut notes = vec![format!(
+            "That is task {}. Nobody is here to answer questions. This directory is your own copy of the \
+             repository: leave your edits in it, and they are merged into {} for you. Do not push.",
+            task.id, self.claim.work.receipt.target
+        )];
+        if !task.paths.is_empty() {
+            notes.push(format!("Edit only: {}", task.paths.join(", ")));
+        }
+        let checks = self.crew.plan.checks.of(task)?;
+        notes.extend(checks.iter().map(|command| format!("This must pass on the merged result: {command}")));
+        if let Some(conflicts) = earlier {
+            let receipts = self.crew.desk.ledger.show(&task.id)?.receipts;
+            let why = receipts.last().and_then(|last| last.error.as_deref()).unwrap_or("unknown");
+            notes.push(format!(
+                "The files hold the edits of an earlier attempt; go on from them. Why it ended: {why}"
+            ));
+            notes.extend(marked(conflicts));
+        }
+        Ok(format!("{}\n\n---\n{}", task.body, notes.join("\n")))
+    }
+
+    /// Brings the workspace up to the target, and says what to mend. Fails with an obstacle that no
+    /// agent can mend.
+    fn advice(&self, pool: &Pool, workspace: &Workspace, obstacle: Error) -> Result<String> {
+        let catch_up = || workspace.catch_up(&pool.snapshot_of_target(&self.claim.work.receipt.target)?);
+        let advice = match obstacle {
+            Error::Check(checked) => {
+                let conflicts = marked(&catch_up()?).unwrap_or_default();
+                format!("Your files now hold the merged result. {conflicts}\n{}", checked.feedback())
+            }
+            Error::Workspace(workspace::Error::Conflict { files }) => {
+                let conflicts = [files, catch_up()?].concat().into_iter().collect::<BTreeSet<_>>();
+                marked(&Vec::from_iter(conflicts)).unwrap_or_default()
+            }
+            Error::Outside { .. } => format!("{obstacle}. Undo those edits."),
+            Error::Workspace(workspace::Error::Unreadable { .. }) => {
+                format!("{obstacle}. Mend or remove them.")
+            }
+            Error::NoEdits => "You changed no file. Do the task, or say why it cannot be done.".to_owned(),
+            other => return Err(other),
+        };
+        Ok(format!("Task {} has not landed. {advice}", self.claim.task.id))
+    }
+}
+
+fn marked(conflicts: &[String]) -> Option<String> {
+    (!conflicts.is_empty()).then(|| {
+        format!(
+            "Your edits conflict with newer work in: {}. Keep the intent of both sides, and remove every conflict marker.",
+            conflicts.join(", ")
+        )
+    })
+}

@@ -1,0 +1,174 @@
+//! A [`Claim`] is the sole right to work on a task.
+//!
+//! It is a file lock, taken inside a transaction, so it is atomic and ends with its process. The
+//! [`Work`] beside the task says enough for any other process to settle what that one left.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{READY, Rows};
+use super::receipt::hash;
+use super::task::now;
+use super::{Error, Outcome, Receipt, Result, Status, Task, TaskLedger};
+use crate::base::ids::{TaskId, random_hex};
+use crate::headless::run::try_lock;
+use crate::workspace::{Lock, Oid};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Work {
+    /// The checkout whose pool holds the workspace.
+    pub checkout: PathBuf,
+    /// Started by hand, so it lasts though no process has it.
+    pub manual: bool,
+    /// Marks the processes of this attempt.
+    pub mark: String,
+    /// The workspace's files as they were when its last landing began.
+    pub frozen: Option<Oid>,
+    /// The receipt so far. Its `commit` is set just before the target moves.
+    pub receipt: Receipt,
+}
+
+impl Work {
+    pub fn new(checkout: PathBuf, target: &str, manual: bool) -> Self {
+        let receipt = Receipt { target: target.into(), started: now(), ..Receipt::default() };
+        Self { checkout, manual, mark: random_hex(8), frozen: None, receipt }
+    }
+}
+
+pub(super) struct Claim {
+    pub task: Task,
+    pub work: Work,
+    _lock: Lock,
+}
+
+impl Rows<'_> {
+    fn work(&self, id: &TaskId) -> Result<Option<Work>> {
+        let select = "SELECT work FROM tasks WHERE ledger = ?1 AND id = ?2 AND work IS NOT NULL";
+        Ok(self.records(select, &[&id.as_str()])?.pop())
+    }
+
+    fn set_work(&self, id: &TaskId, work: Option<&Work>) -> Result<()> {
+        let work = work.map(serde_json::to_string).transpose()?;
+        self.execute("UPDATE tasks SET work = ?3 WHERE ledger = ?1 AND id = ?2", &[&id.as_str(), &work])
+    }
+}
+
+impl TaskLedger {
+    /// Only for use inside a write, so that a process which merely tests the lock is never taken
+    /// for a worker.
+    pub(super) fn lock(&self, id: &TaskId) -> Result<Lock> {
+        try_lock(&self.dir("locks")?, id.as_str())?.ok_or_else(|| Error::Claimed(id.clone()))
+    }
+
+    fn begin(&self, rows: &Rows, id: &TaskId, mut work: Work) -> Result<Claim> {
+        let (mut task, _lock) = (rows.task(id)?, self.lock(id)?);
+        if task.status != Status::Todo {
+            return Err(Error::NotTodo(task.id, task.status));
+        }
+        if rows.work(id)?.is_some() {
+            return Err(Error::Claimed(task.id));
+        }
+        for blocker in &task.blocked_by {
+            let status = rows.task(blocker)?.status;
+            if status != Status::Done {
+                return Err(Error::Blocked(id.clone(), format!("{blocker}, which is {status}")));
+            }
+        }
+        (task.status, task.updated, work.receipt.body_hash) = (Status::InProgress, now(), hash(&task.body));
+        rows.put(&task)?;
+        rows.set_work(id, Some(&work))?;
+        Ok(Claim { task, work, _lock })
+    }
+
+    pub(super) fn claim(&self, id: &TaskId, work: Work) -> Result<Claim> {
+        self.write(|rows| self.begin(rows, id, work))
+    }
+
+    /// Claims the first ready task that is not among `passed` and that `wanted` accepts.
+    pub(super) fn claim_next(
+        &self,
+        work: &Work,
+        passed: &HashSet<TaskId>,
+        mut wanted: impl FnMut(&Task) -> bool,
+    ) -> Result<Option<Claim>> {
+        self.write(|rows| {
+            let mut claim = None;
+            rows.scan(&format!("SELECT id {READY}"), &[], |row| {
+                let id = row.get::<_, String>(0)?.into();
+                if !passed.contains(&id) && wanted(&rows.task(&id)?) {
+                    claim = unless_claimed(self.begin(rows, &id, work.clone()))?;
+                }
+                Ok(claim.is_none())
+            })?;
+            Ok(claim)
+        })
+    }
+
+    /// A started task and its work, without a claim.
+    pub(super) fn started(&self, id: &TaskId) -> Result<(Task, Work)> {
+        self.read(|rows| Ok((rows.task(id)?, rows.work(id)?.ok_or_else(|| Error::NotStarted(id.clone()))?)))
+    }
+
+    /// Takes up a task that was started earlier.
+    pub(super) fn reclaim(&self, id: &TaskId) -> Result<Claim> {
+        self.write(|rows| {
+            let (task, _lock) = (rows.task(id)?, self.lock(id)?);
+            Ok(Claim { task, work: rows.work(id)?.ok_or_else(|| Error::NotStarted(id.clone()))?, _lock })
+        })
+    }
+
+    /// Takes over the work of processes that died, and of tasks that the user has called off.
+    pub(super) fn lapsed(&self) -> Result<Vec<Claim>> {
+        let select =
+            "SELECT record FROM tasks INDEXED BY tasks_at_work WHERE ledger = ?1 AND work IS NOT NULL";
+        let mut claims = Vec::new();
+        for task in self.read(|rows| rows.records::<Task>(select, &[]))? {
+            claims.extend(unless_claimed(self.write(|rows| {
+                let (task, work) = (rows.task(&task.id)?, rows.work(&task.id)?);
+                let rests = |work: &Work| work.manual && work.receipt.commit.is_none();
+                let work = work.filter(|work| !rests(work) || task.status != Status::InProgress);
+                let work = work.ok_or_else(|| Error::Claimed(task.id.clone()))?;
+                Ok(Claim { _lock: self.lock(&task.id)?, task, work })
+            }))?);
+        }
+        Ok(claims)
+    }
+
+    /// Saves how far the work has come.
+    pub(super) fn note(&self, claim: &Claim) -> Result<()> {
+        self.write(|rows| rows.set_work(&claim.task.id, Some(&claim.work)))
+    }
+
+    /// Ends the claim: files its receipt, and gives the task the status that follows from it.
+    pub(super) fn settle(&self, claim: Claim) -> Result<Receipt> {
+        let receipt = Receipt { ended: now(), ..claim.work.receipt.clone() };
+        self.write(|rows| {
+            let mut task = rows.task(&claim.task.id)?;
+            task.status = match receipt.outcome {
+                Outcome::Landed => Status::Done,
+                _ if task.status != Status::InProgress => task.status,
+                Outcome::Failed => Status::Failed,
+                Outcome::Returned => Status::Todo,
+            };
+            let answer = receipt.envelope.as_ref().map(|it| it.answer.clone()).filter(|it| !it.is_empty());
+            if task.response == claim.task.response {
+                task.response = answer.or(task.response);
+            }
+            (task.commit, task.updated) = (receipt.commit.clone().or(task.commit), now());
+            rows.put(&task)?;
+            rows.add_receipt(&task.id, &receipt)?;
+            rows.set_work(&task.id, None)?;
+            drop(claim);
+            Ok(receipt)
+        })
+    }
+}
+
+fn unless_claimed(claim: Result<Claim>) -> Result<Option<Claim>> {
+    match claim {
+        Err(Error::Claimed(_)) => Ok(None),
+        claim => claim.map(Some),
+    }
+}

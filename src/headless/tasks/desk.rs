@@ -1,0 +1,250 @@
+//! A [`Desk`] gives a claimed task its workspace, and takes it back.
+//!
+//! A task holds a workspace only while it is in progress. However an attempt ends, work that did not
+//! land becomes a change, from which the next attempt goes on. The ledger is written last, so each
+//! step can be repeated after a kill.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::claim::{Claim, Work};
+use super::landing::Checks;
+use super::overlay::CONFIGURATION;
+use super::{Error, Outcome, Receipt, Result, Task, TaskLedger};
+use crate::base::fault::Fault;
+use crate::base::ids::TaskId;
+use crate::headless::run::{Limit, Mark, Project, Runner};
+use crate::workspace::{self, Change, Owner, Pool, PoolOptions, Repo, Workspace};
+
+pub struct Desk {
+    pub ledger: TaskLedger,
+    pub(super) repo: Repo,
+    pub(super) options: PoolOptions,
+}
+
+/// What finishing a task would meet now.
+#[derive(Debug, Serialize)]
+pub struct Preflight {
+    pub id: TaskId,
+    pub workspace: PathBuf,
+    pub target: String,
+    pub files: Vec<String>,
+    /// The commands that `finish` will run.
+    pub checks: Vec<String>,
+    /// What stands in the way.
+    pub needs: Vec<String>,
+}
+
+impl Work {
+    /// The agent and the checks, which are killed if the attempt is cut short.
+    pub fn programs(&self) -> Mark {
+        Mark::new(&self.mark)
+    }
+
+    /// git and jj, which are left to finish, as they hold locks in the user's repository.
+    fn tools(&self) -> Mark {
+        Mark::new(&format!("{}_VCS", self.mark))
+    }
+}
+
+impl Desk {
+    pub fn new(ledger: TaskLedger, repo: Repo) -> Self {
+        Self { ledger, repo: repo.users_checkout(), options: PoolOptions::default() }
+    }
+
+    /// Takes on the checkout's settings. Pi is asked only if there is a project configuration to trust.
+    pub fn configure(&mut self, runner: Option<&Runner>) -> Result<Project, Fault> {
+        let root = self.repo.root();
+        let project = match runner.filter(|_| CONFIGURATION.iter().any(|name| root.join(name).exists())) {
+            Some(runner) => runner.probe(root).map_err(|stop| Fault::new(stop.message))?,
+            None => Project::unconfigured(&self.ledger.home),
+        };
+        self.options = PoolOptions::of(&project.settings(), self.options.program.clone());
+        Ok(project)
+    }
+
+    /// Moves to the checkout in which a task was started, as the user may be in its workspace.
+    pub fn attend(&mut self, id: &TaskId) -> Result<()> {
+        self.repo = self.checkout(&self.ledger.started(id)?.1);
+        Ok(())
+    }
+
+    /// The branch that was asked for, else the current one.
+    pub fn target(&self, asked: Option<String>) -> Result<String> {
+        let pool = Pool::new(self.ledger.home.clone(), self.repo.clone(), self.options.clone());
+        let target = asked.map_or_else(|| pool.current_target()?.ok_or(Error::NoTarget), Ok)?;
+        pool.snapshot_of_target(&target)?;
+        Ok(target)
+    }
+
+    /// Claims a task for a person, and returns its workspace and its base. Repeating it does no harm.
+    pub fn start(&self, id: &TaskId, target: Option<String>) -> Result<(PathBuf, Receipt)> {
+        let mut claim = match self.ledger.reclaim(id) {
+            Err(Error::NotStarted(_)) => {
+                self.ledger.claim(id, Work::new(self.repo.root().into(), &self.target(target)?, true))?
+            }
+            claim => claim?,
+        };
+        let pool = self.pool(&claim.work);
+        let workspace = match self.held(&pool, id)? {
+            Some(workspace) => workspace,
+            None => self.furnish(&pool, &mut claim)?.0,
+        };
+        workspace.prepare_shell(&|| false)?;
+        workspace.create_own_jj()?;
+        Ok((workspace.root().into(), claim.work.receipt))
+    }
+
+    pub fn preflight(&self, id: &TaskId, checks: &Checks) -> Result<Preflight> {
+        let (task, work) = self.ledger.started(id)?;
+        let (pool, target) = (self.pool(&work), work.receipt.target);
+        let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
+        let (edits, commands) = (workspace.edits()?, checks.of(&task));
+        let (checks, admitted) =
+            (commands.as_ref().cloned().unwrap_or_default(), checks.admit(&task, &edits));
+        let steps = [commands.map(drop), admitted, pool.preflight(&edits, &target).map_err(Error::from)];
+        let needs = steps.into_iter().filter_map(|step| Some(Fault::from(step.err()?).to_string())).collect();
+        Ok(Preflight {
+            id: task.id,
+            workspace: workspace.root().into(),
+            target,
+            files: edits.files,
+            checks,
+            needs,
+        })
+    }
+
+    /// Lands a task that a person started. If that fails it stays in progress, and after a conflict
+    /// or a failed check its workspace holds the merged files.
+    pub fn finish(&self, id: &TaskId, checks: &Checks, limit: &Limit) -> Result<Receipt> {
+        let mut claim = self.ledger.reclaim(id)?;
+        let pool = self.pool(&claim.work);
+        let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
+        claim.work.programs().kill();
+        match self.land(&pool, &mut claim, &workspace, checks, limit, &|_| ()) {
+            Ok(()) => self.release(&pool, claim, Outcome::Landed, None),
+            Err(error) => {
+                if matches!(error, Error::Check(_) | Error::Workspace(workspace::Error::Conflict { .. })) {
+                    workspace.catch_up(&pool.snapshot_of_target(&claim.work.receipt.target)?)?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Settles the attempts whose workers are gone. One that cannot be settled stays for the next call.
+    pub fn recover(&self) -> Result<()> {
+        let settled: Vec<_> =
+            self.ledger.lapsed()?.into_iter().map(|claim| self.recover_one(claim)).collect();
+        settled.into_iter().collect()
+    }
+
+    fn recover_one(&self, mut claim: Claim) -> Result<()> {
+        claim.work.programs().kill();
+        claim.work.tools().wait();
+        let pool = self.pool(&claim.work);
+        if let Err(error) = pool.recover() {
+            tracing::warn!(%error, "the pool is not fully recovered");
+        }
+        if self.has_landed(&pool, &mut claim)? {
+            return self.release(&pool, claim, Outcome::Landed, None).map(drop);
+        }
+        let why = match (claim.work.manual, claim.task.status) {
+            (true, super::Status::InProgress) => return self.ledger.note(&claim),
+            (true, status) => format!("The task was set to {status}"),
+            (false, _) => "Its worker died".to_owned(),
+        };
+        self.release(&pool, claim, Outcome::Returned, Some(why)).map(drop)
+    }
+
+    /// Whether the move that the claim announced took place. If not, the claim forgets it.
+    pub(super) fn has_landed(&self, pool: &Pool, claim: &mut Claim) -> Result<bool> {
+        let Receipt { commit, target, .. } = &mut claim.work.receipt;
+        let landed = match commit.clone().map(|commit| pool.contains(target, &commit.into())) {
+            None | Some(Err(workspace::Error::NoTarget(_))) => false,
+            Some(landed) => landed?,
+        };
+        commit.take_if(|_| !landed);
+        Ok(landed)
+    }
+
+    fn checkout(&self, work: &Work) -> Repo {
+        let repo = Repo::discover(&work.checkout).filter(|repo| repo.root() == work.checkout);
+        repo.unwrap_or_else(|| self.repo.clone())
+    }
+
+    pub(super) fn pool(&self, work: &Work) -> Pool {
+        let repo = self.checkout(work).with_env(work.tools().variable(), Mark::VALUE);
+        Pool::new(self.ledger.home.clone(), repo, self.options.clone())
+    }
+
+    pub(super) fn owner(&self, task: &Task) -> Owner {
+        Owner {
+            run: self.ledger.name.as_str().into(),
+            child: task.id.as_str().into(),
+            description: task.title(),
+        }
+    }
+
+    fn hold_name(&self, id: &TaskId) -> String {
+        format!("task {id} of {}", self.ledger.name)
+    }
+
+    fn held(&self, pool: &Pool, id: &TaskId) -> Result<Option<Workspace>> {
+        Ok(pool.reopen(&self.hold_name(id))?)
+    }
+
+    /// What earlier attempts left, oldest first.
+    fn kept(&self, pool: &Pool, task: &Task) -> Result<Vec<Change>> {
+        let (mut changes, owner) = (pool.changes()?, self.owner(task));
+        changes.retain(|change| !change.applied && change.run == owner.run && change.child == owner.child);
+        Ok(changes)
+    }
+
+    /// A workspace on the target's tip. If it holds earlier work, also the files where that conflicts.
+    pub(super) fn furnish(&self, pool: &Pool, claim: &mut Claim) -> Result<(Workspace, Option<Vec<String>>)> {
+        let tip = pool.snapshot_of_target(&claim.work.receipt.target)?;
+        let earlier = self.kept(pool, &claim.task)?.pop().map(|it| pool.snapshot_of(&it.id)).transpose()?;
+        claim.work.receipt.base = Some(tip.commit().as_str().into());
+        self.ledger.note(claim)?;
+        let (name, owner) = (self.hold_name(&claim.task.id), self.owner(&claim.task));
+        let workspace = pool.hold(&name, earlier.as_ref().unwrap_or(&tip), owner)?;
+        let conflicts = earlier.map(|_| workspace.catch_up(&tip)).transpose()?;
+        Ok((workspace, conflicts))
+    }
+
+    /// Ends an attempt.
+    pub(super) fn release(
+        &self,
+        pool: &Pool,
+        mut claim: Claim,
+        outcome: Outcome,
+        error: Option<String>,
+    ) -> Result<Receipt> {
+        let workspace = self.held(pool, &claim.task.id)?;
+        if let Some(workspace) = &workspace {
+            self.overlay(&claim, workspace)?.lift()?;
+        }
+        let (owner, receipt) = (self.owner(&claim.task), &mut claim.work.receipt);
+        (receipt.outcome, receipt.error) = (outcome, error);
+        receipt.awaits_landing &= outcome == Outcome::Returned;
+        if outcome == Outcome::Landed {
+            // Under the task's own name, the next step would take these edits for landed ones.
+            let late = Owner { child: format!("{}-late", claim.task.id).into(), ..owner };
+            let change = match (workspace, &claim.work.frozen) {
+                (Some(workspace), Some(landed)) => workspace.finish_after(landed, late)?,
+                (workspace, _) => workspace.map(|workspace| workspace.abandon()).transpose().map(|_| None)?,
+            };
+            receipt.change = change.map(|change| change.id);
+            self.kept(pool, &claim.task)?.iter().try_for_each(|it| pool.mark_landed(&it.id).map(drop))?;
+        } else {
+            let change = workspace.map(|workspace| workspace.finish()).transpose()?.flatten();
+            let change = change
+                .map_or_else(|| self.kept(pool, &claim.task).map(|mut it| it.pop()), |it| Ok(Some(it)))?;
+            (receipt.change, receipt.files) =
+                change.map_or_else(Default::default, |it| (Some(it.id), it.files));
+        }
+        self.ledger.settle(claim)
+    }
+}

@@ -1,0 +1,142 @@
+//! Finds a program that a check needs and that does not exist, before an agent is paid to pass it.
+//!
+//! The check's own shell is asked in the task's workspace, so builtins and the project's environment
+//! count. Where the answer could be different once the task is done, the program is taken to exist.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::{Result, Task};
+use crate::base::fault::Fault;
+use crate::base::home::Home;
+use crate::headless::run::{Limit, Place, check};
+use crate::text::shell::{self, Command, Word};
+
+/// After one of these programs, the rest of a line may find other programs, or not need them.
+const CHANGES_LOOKUP: &[&str] = &[
+    ".", "source", "export", "eval", "alias", "command", "which", "type", "hash", "sudo", "doas", "bash",
+    "sh", "zsh",
+];
+/// Arguments of a command that may install the programs of later ones.
+const INSTALLS: [&str; 4] = ["install", "ci", "sync", "venv"];
+/// Where a project's installed programs lie. No task adds to them, because they are not committed.
+const INSTALLED: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
+
+/// Why `task` could never pass the check `line` in `place`, a workspace of `checkout`.
+pub(super) fn missing(
+    line: &str,
+    task: &Task,
+    checkout: &Path,
+    place: &Place,
+    limit: &Limit,
+    home: &Home,
+) -> Result<Option<Fault>> {
+    for program in needed(line) {
+        let probe = format!("command -v -- '{}'", program.replace('\'', r"'\''"));
+        let is_missing = check(&probe, place, limit, home)?.exit_code.is_some_and(|code| code != 0);
+        if !is_missing || could_create(task, &program, place)? {
+            continue;
+        }
+        let mut installed = INSTALLED.iter().map(|dir| format!("{dir}/{program}"));
+        let fix = match installed.find(|path| checkout.join(path).is_file()) {
+            Some(path) => format!("Name it as {path}."),
+            None => "Install it, or correct the check.".to_owned(),
+        };
+        let cause = format!("The check `{line}` needs the program {program}, which does not exist");
+        return Ok(Some(Fault::new(cause).with_fix(fix)));
+    }
+    Ok(None)
+}
+
+/// The programs that have to exist before `line` starts: names, or paths from its directory.
+fn needed(line: &str) -> Vec<String> {
+    let parsed = shell::parse(line);
+    let is_conditional =
+        line.contains("||") || line.split_whitespace().any(|word| ["if", "case"].contains(&word));
+    if cfg!(windows)
+        || parsed.has_errors
+        || parsed.computed.is_some()
+        || is_conditional
+        || line.contains("PATH=")
+    {
+        return Vec::new();
+    }
+    let is_literal = |word: &&Word| !word.dynamic && !word.glob && !word.text.starts_with('~');
+    // The directory is forgotten after any command but `cd`, since that command may build the next.
+    let (mut programs, mut dir) = (Vec::new(), Some(PathBuf::new()));
+    for command in &parsed.commands {
+        let Some(Word { text, .. }) = command.words.first().filter(is_literal) else { break };
+        if text == "cd" {
+            dir = dir.zip(command.args().last().filter(is_literal)).map(|(dir, to)| dir.join(&to.text));
+            continue;
+        }
+        if command.prefix.iter().any(|word| CHANGES_LOOKUP.contains(&word.text.as_str())) {
+            break;
+        }
+        match (text.contains('/'), dir.take()) {
+            (false, _) => programs.push(text.clone()),
+            (true, dir) => programs.extend(dir.map(|dir| dir.join(text).to_string_lossy().into_owned())),
+        }
+        if changes_lookup(command) {
+            break;
+        }
+    }
+    programs
+}
+
+fn changes_lookup(command: &Command) -> bool {
+    let installs = |word: &Word| INSTALLS.contains(&word.text.as_str());
+    CHANGES_LOOKUP.contains(&command.program.as_str()) || command.args().iter().any(installs)
+}
+
+/// Whether the task speaks of installing the program, or may add it to the repository.
+fn could_create(task: &Task, program: &str, place: &Place) -> Result<bool> {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    if task.body.contains(name) && task.body.to_lowercase().contains("install") {
+        return Ok(true);
+    }
+    let paths: Vec<PathBuf> = if program.contains('/') {
+        vec![program.into()]
+    } else {
+        let users = std::env::var("PATH").unwrap_or_default();
+        let path = place.environment.as_ref().map_or(users.clone(), |own| own.map_value(&users));
+        std::env::split_paths(&path).map(|dir| dir.join(program)).collect()
+    };
+    let mut files: Vec<_> = paths.iter().filter_map(|path| within(&place.cwd, path)).collect();
+    files.retain(|file| !INSTALLED.iter().any(|dir| file.parent().is_some_and(|it| it.ends_with(dir))));
+    let files: Vec<_> = files.iter().map(|file| file.to_string_lossy().into_owned()).collect();
+    Ok(task.outside(&files)?.len() < files.len())
+}
+
+/// `path` from `root` and without dots, unless it lies elsewhere.
+fn within(root: &Path, path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for part in root.join(path).components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain.strip_prefix(root).ok().map(Path::to_owned)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    #[test]
+    fn only_programs_that_must_exist_beforehand_are_needed() {
+        for (line, programs) in [
+            ("CI=1 timeout 60 pytest -q | tee log", "pytest tee"),
+            ("cd web && ./run.sh && eslint .", "web/./run.sh eslint"),
+            ("make && ./built", "make"),
+            ("test -d src && ruff check", "test ruff"),
+            (". .venv/bin/activate && pytest", "."),
+            ("pip install ruff && ruff check", "pip"),
+            ("PATH=tools:$PATH lint", ""),
+            ("ruff check || true", ""),
+            ("if command -v ruff; then ruff check; fi", ""),
+            ("$RUNNER test", ""),
+            ("f() { true; }; f", ""),
+        ] {
+            assert_eq!(super::needed(line).join(" "), programs, "{line}");
+        }
+    }
+}
