@@ -114,7 +114,7 @@ impl Config {
         self.scratch.open().unwrap_or(self.scratch.path()).join("store.sqlite")
     }
 
-    /// Where words are not kept, the transcript lies in the scratch directory and goes with it.
+    /// A transcript that is not to be kept lies in the scratch directory and goes with it.
     pub fn transcript(&self, id: &ChildId, depth: u32) -> Option<PathBuf> {
         let dir =
             if self.keeps_transcripts { &self.session.session_dir } else { self.scratch.open().ok()? }

@@ -143,10 +143,8 @@ impl Isolation {
         &self,
         work: impl FnOnce(&Pool) -> Result<T, workspace::Error> + Send + 'static,
     ) -> Result<T, Fault> {
-        let pool = self
-            .pool
-            .clone()
-            .ok_or_else(|| Fault::new("There are no changes here: children have no workspaces"))?;
+        let none = || Fault::new("There are no changes here: children have no workspaces");
+        let pool = self.pool.clone().ok_or_else(none)?;
         blocking(move || work(&pool)).await
     }
 

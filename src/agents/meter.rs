@@ -211,10 +211,8 @@ impl Meter {
             let (reservation, slot) =
                 node.scope.within(self.wait_for_room(&node, &request, outgrown)).await??;
             let (id, cap) = (self.state.numbered.fetch_add(1, Ordering::Relaxed), reservation.cap);
-            self.state
-                .open
-                .lock()
-                .insert(id, OpenRequest { node, request, reservation, slot, _lowered: lowered });
+            let open = OpenRequest { node, request, reservation, slot, _lowered: lowered };
+            self.state.open.lock().insert(id, open);
             Ok(Permit::Granted { id, cap })
         };
         granted
@@ -230,13 +228,9 @@ impl Meter {
     ) -> Result<(Reservation, Slot), Failure> {
         let settings = self.config.settings();
         let most = request.slots.unwrap_or(usize::MAX).clamp(1, settings.concurrency);
-        let throttle = self
-            .state
-            .throttles
-            .lock()
-            .entry(request.model.provider.clone())
-            .or_insert_with(|| Throttle::new(most))
-            .clone();
+        let provider = request.model.provider.clone();
+        let throttle =
+            self.state.throttles.lock().entry(provider).or_insert_with(|| Throttle::new(most)).clone();
         let slot = throttle.enter(most).await;
         let quote = match outgrown {
             Some(cap) => request.quote(cap * 4, cap * 2),
@@ -272,12 +266,8 @@ impl Meter {
         }
         // Pi counts the top agent's answers itself, but never sees an attempt that is thrown away.
         if (!open.node.is_top() || outgrown.is_some()) && (spend.tokens > 0 || spend.usd > Usd::ZERO) {
-            self.state
-                .unreported
-                .lock()
-                .entry((model.provider.clone(), model.id.clone()))
-                .or_default()
-                .add(&settlement.usage);
+            let key = (model.provider.clone(), model.id.clone());
+            self.state.unreported.lock().entry(key).or_default().add(&settlement.usage);
         }
         if spend.requests > 0 {
             open.node.lineage().for_each(|node| node.record.lock().spend.add(&spend));
@@ -317,11 +307,8 @@ impl Meter {
                 // A map's estimate errs low, and the question should not come again halfway.
                 let more = exceeded.limit.default_cap().unwrap_or_default().max(exceeded.needed / 2 * 3);
                 let title = format!("Allow children another {}?", exceeded.limit.show(more));
-                let agreed = self
-                    .host
-                    .ask(Command::Confirm { title, message: format!("{exceeded}.") })
-                    .await
-                    .unwrap_or(false);
+                let question = Command::Confirm { title, message: format!("{exceeded}.") };
+                let agreed = self.host.ask(question).await.unwrap_or(false);
                 self.ledger.raise(account, exceeded.limit, agreed.then_some(more));
                 self.state.answered.fetch_add(1, Ordering::SeqCst);
             }

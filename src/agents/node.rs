@@ -32,6 +32,12 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Ends the work after `timeout`, unless it ends sooner already.
+    pub fn limit_time(&mut self, timeout: Option<Duration>) {
+        let deadline = timeout.map(|allowed| (Instant::now() + allowed, allowed));
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+
     /// Why the work has to stop, if it has to.
     pub fn ended(&self) -> Option<Failure> {
         match self.deadline {
@@ -114,11 +120,8 @@ impl Node {
 
     /// Makes `$CONTEXT` and `$RLM_PROMPT_FILE` exist, now that something may look at them.
     pub fn write_files(&self, scratch: &Scratch) -> Result<(), Fault> {
-        self.context
-            .as_deref()
-            .into_iter()
-            .chain(&self.prompt)
-            .try_for_each(|file| file.file(scratch).map(drop))
+        let mut files = self.context.as_deref().into_iter().chain(&self.prompt);
+        files.try_for_each(|file| file.file(scratch).map(drop))
     }
 
     pub fn fail(&self, fault: Fault) {

@@ -1,4 +1,4 @@
-//! How a child or a map ended, and the words for it, cut to what its parent's window can take.
+//! How a child or a map ended, and the text that says so, cut to what its parent's window can take.
 
 use std::path::PathBuf;
 
@@ -189,25 +189,21 @@ pub fn describe_change(change: &ChangeRef) -> String {
 
 impl Outcome {
     /// The cause of a failure, the answer, notes, then one line with the id, cost and changes.
-    pub fn present(&self, config: &Config, ledger: &Ledger, room: usize) -> ToolOutput {
+    pub(super) fn present(&self, config: &Config, ledger: &Ledger, room: usize) -> ToolOutput {
         let record = &self.record;
         let mut parts = Vec::new();
-        parts.extend(
-            self.failure
-                .as_ref()
-                .map(|failure| config.fit(&failure.fault.to_string(), room.max(2048), "error.txt")),
-        );
+        if let Some(Failure { fault, .. }) = &self.failure {
+            parts.push(config.fit(&fault.to_string(), room.max(2048), "error.txt"));
+        }
         if !self.answer.is_empty() {
             let label = if self.failure.is_some() { "The answer so far:\n" } else { "" };
             parts.push(format!("{label}{}", config.fit(&self.answer, room, &format!("{}.txt", record.id))));
         } else if self.failure.is_none() && self.map.is_none() && self.notes.is_empty() {
             parts.push("(The child gave no answer.)".to_owned());
         }
-        parts.extend(
-            self.map
-                .as_ref()
-                .map(|map| map.preview[..map.preview.floor_char_boundary(room.max(1024))].to_owned()),
-        );
+        if let Some(MapResult { preview, .. }) = &self.map {
+            parts.push(preview[..preview.floor_char_boundary(room.max(1024))].to_owned());
+        }
         parts.extend(self.notes.iter().cloned());
         let mut line = vec![format!("{} {}", record.id, record.status), self.spend().to_string()];
         if let Some((left, cap)) =
@@ -224,13 +220,8 @@ impl Outcome {
         }
     }
 
-    /// As `present`, for the result of a background child, which arrives as a message.
-    pub fn as_message(&self, config: &Config, ledger: &Ledger, room: usize) -> String {
-        format!(
-            "Result of {} ({}):\n{}",
-            self.record.id,
-            self.record.task,
-            self.present(config, ledger, room).text
-        )
+    /// The result of a background child, which arrives as a message. `result` is what `present` gives.
+    pub fn as_message(&self, result: ToolOutput) -> String {
+        format!("Result of {} ({}):\n{}", self.record.id, self.record.task, result.text)
     }
 }

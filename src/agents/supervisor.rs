@@ -10,11 +10,12 @@ use super::isolation::Isolation;
 use super::meter::{Meter, unsupported_pi};
 use super::shells::Shells;
 use super::tree::Tree;
-use super::{Config, Recorder, Session};
+use super::{Config, Outcome, Recorder, Session};
 use crate::base::fault::Fault;
 use crate::base::scratch;
 use crate::base::settings::Invalid;
 use crate::base::threads::blocking;
+use crate::base::tool_output::ToolOutput;
 
 /// How long Pi's exit waits for children to stop and for their edits to be captured. What is left
 /// after that is recovered at the next start.
@@ -63,6 +64,11 @@ impl Supervisor {
         let home = self.config.home.clone();
         blocking(move || Ok::<_, Fault>(scratch::sweep(&home, true))).await.ok();
         self.isolation.recover_changes(&*self.host).await;
+    }
+
+    /// An outcome as a tool's result, in about `room` bytes.
+    pub fn present(&self, outcome: &Outcome, room: usize) -> ToolOutput {
+        outcome.present(&self.config, &self.meter.ledger, room)
     }
 
     /// Changes one setting for the rest of the session.

@@ -61,7 +61,7 @@ pub fn unconfinable(tools: &[ToolFacts]) -> Option<String> {
     })
 }
 
-/// What a loadout is chosen from.
+/// What a tool set is chosen from.
 pub struct ToolSetInputs<'a> {
     pub asked: Option<Access>,
     pub tools: &'a [ToolFacts],
@@ -96,7 +96,7 @@ impl ToolSet {
         self.everything || self.declared.iter().chain(&self.hidden).any(|name| name == tool)
     }
 
-    /// The loadout of a child of this agent.
+    /// The tools of a child of this agent.
     pub fn for_child(&self, inputs: &ToolSetInputs<'_>) -> Self {
         let ToolSetInputs { asked, tools, settings, .. } = *inputs;
         if asked == Some(Access::None) {

@@ -11,7 +11,6 @@ use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
 use tokio::sync::{mpsc, watch};
-use tokio::time::Instant;
 
 use crate::agents::{Command, Context, MOST_SHARE, Node, ShellCall, Supervisor};
 use crate::base::fault::Fault;
@@ -111,9 +110,8 @@ impl Connection {
             .with_fix("Unset it, or ask the user to start Pi with it."));
         }
         let mut reading = agent.scope.clone();
-        let allowed = settings.timeout.into_iter().chain(self.0.config.settings().timeout);
-        reading.deadline =
-            allowed.map(|allowed| (Instant::now() + allowed, allowed)).chain(reading.deadline).min();
+        reading.limit_time(settings.timeout);
+        reading.limit_time(self.0.config.settings().timeout);
         let stdin = if call.stdin { reading.within(self.receive(&mut *input)).await?? } else { None };
         self.rebase_paths(&mut call);
         let shell_call = ShellCall {

@@ -7,7 +7,6 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::Dispatcher;
 use super::hooks::{has_hooks, hooked_outcome, with_rewritten};
@@ -60,36 +59,30 @@ pub fn arguments<T: DeserializeOwned>(mut args: Value) -> Result<T, Fault> {
 
 impl Call {
     pub(super) fn begin(dispatcher: &Arc<Dispatcher>, caller: Caller) -> Result<Arc<Self>, Fault> {
-        let supervisor = &dispatcher.supervisor;
-        let agent = supervisor
-            .tree
-            .node(&caller.agent)
-            .inspect_err(|_| supervisor.host.tell(Command::Release { call: caller.call }))?;
-        let shell_call = caller.shell_call.and_then(|shell_call| supervisor.shells.shell_call(shell_call));
-        let mut account = supervisor.meter.account_of(&agent);
+        let Supervisor { config, host, meter, tree, shells, .. } = &*dispatcher.supervisor;
+        let agent =
+            tree.node(&caller.agent).inspect_err(|_| host.tell(Command::Release { call: caller.call }))?;
+        let shell_call = caller.shell_call.and_then(|number| shells.shell_call(number));
+        let mut account = meter.account_of(&agent);
         let mut scope = Scope {
             stop: shell_call.as_ref().map_or(&agent.scope.stop, |shell_call| &shell_call.stop).child_token(),
             ..agent.scope.clone()
         };
-        let own = supervisor.config.settings();
+        let own = config.settings();
         if agent.is_top() {
             scope.max_depth = own.max_depth;
-            scope.deadline = own.timeout.map(|allowed| (Instant::now() + allowed, allowed));
+            scope.limit_time(own.timeout);
         }
         if let Some(lower) = shell_call.as_ref().map(|shell_call| &shell_call.settings) {
             account = account.lowered(chosen_caps(lower));
             scope.max_depth = scope.max_depth.min(lower.max_depth);
-            scope.deadline = scope
-                .deadline
-                .into_iter()
-                .chain(lower.timeout.map(|allowed| (Instant::now() + allowed, allowed)))
-                .min();
+            scope.limit_time(lower.timeout);
         }
         scope.account = Some(account.clone());
         dispatcher.calls.lock().insert(caller.call, (scope.stop.clone(), None));
         Ok(Arc::new(Self {
             dispatcher: dispatcher.clone(),
-            supervisor: supervisor.clone(),
+            supervisor: dispatcher.supervisor.clone(),
             agent,
             caller,
             scope,
@@ -191,10 +184,8 @@ impl Call {
     /// Runs a tool as the caller, so that the user's gates see it.
     pub async fn through_gates(&self, name: &str, args: Value, dry: bool) -> Result<ToolOutput, Fault> {
         let (agent, call) = (self.agent.id.clone(), Some(self.caller.call));
-        self.supervisor
-            .host
-            .ask(Command::Tool { agent, call, name: name.to_owned(), args, shell_call: None, dry })
-            .await
+        let command = Command::Tool { agent, call, name: name.to_owned(), args, shell_call: None, dry };
+        self.supervisor.host.ask(command).await
     }
 
     /// Whether the top agent has this tool for others to call.
@@ -210,11 +201,9 @@ impl Call {
         work: BoxFuture<'static, Arc<Outcome>>,
     ) -> ToolOutput {
         let supervisor = &self.supervisor;
-        self.dispatcher
-            .calls
-            .lock()
-            .entry(self.caller.call)
-            .and_modify(|(_, started)| *started = Some(node.id.clone()));
+        if let Some((_, started)) = self.dispatcher.calls.lock().get_mut(&self.caller.call) {
+            *started = Some(node.id.clone());
+        }
         if let Some(shell_call) = &self.shell_call {
             shell_call.started.send_replace(Some(node.clone()));
         }
@@ -227,7 +216,7 @@ impl Call {
             };
             let (shared, window) = (supervisor.clone(), self.window());
             let show = move |outcome: &Outcome, results| {
-                outcome.as_message(&shared.config, &shared.meter.ledger, share_of(window, results))
+                outcome.as_message(shared.present(outcome, share_of(window, results)))
             };
             Inbox::post_when_done(supervisor.host.clone(), self.agent.clone(), node.id.clone(), work, show);
             let text = format!("{} runs in the background. Its result will arrive as a message.", node.id);
@@ -237,6 +226,6 @@ impl Call {
         let outcome = with_rewritten(self, work.await);
         // A shell command takes the whole answer from the structured result.
         let room = if self.shell_call.is_some() { usize::MAX } else { share.bytes(self.window()) };
-        outcome.present(&supervisor.config, &supervisor.meter.ledger, room)
+        supervisor.present(&outcome, room)
     }
 }

@@ -19,11 +19,8 @@ use crate::text;
 fn first_words(file: &Path) -> Option<(usize, String)> {
     const LONGEST_LINE: usize = 48 * 1024;
     let (mut head, mut decoded) = (Vec::new(), Vec::new());
-    File::open(file.is_file().then_some(file)?)
-        .ok()?
-        .take(2 * LONGEST_LINE as u64)
-        .read_to_end(&mut head)
-        .ok()?;
+    let file = File::open(file.is_file().then_some(file)?).ok()?;
+    file.take(2 * LONGEST_LINE as u64).read_to_end(&mut head).ok()?;
     text::decoded(head.as_slice()).read_to_end(&mut decoded).ok()?;
     let head = String::from_utf8_lossy(&head);
     let lines = head.trim_start_matches('\u{feff}').lines();
@@ -40,13 +37,8 @@ pub fn names_own_context(call: &Arc<Call>, file: &str) -> bool {
 /// The file that `CONTEXT` named when Pi started. Other programs use that name for other things.
 pub fn top_context(call: &Arc<Call>) -> Option<PathBuf> {
     let session = &call.supervisor.config.session;
-    let path = session
-        .settings
-        .env
-        .get("CONTEXT")
-        .filter(|_| call.agent.is_top())
-        .map(|path| session.cwd.join(path));
-    path.filter(|path| path.is_file())
+    let path = session.cwd.join(session.settings.env.get("CONTEXT")?);
+    (call.agent.is_top() && path.is_file()).then_some(path)
 }
 
 /// A path as the gates know it.

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::doctor::{self, Check, Health, Installation};
 use super::view::{self, Action, Browser, CallView, Forest, Line, Moment, Standing, Tone};
 use crate::agents::{
-    Caller, Handle, Job, MOST_SHARE, Outcome, Session, TOP, ToolFacts, ToolSetInputs, unconfinable,
+    Caller, Handle, Job, MOST_SHARE, Outcome, Session, Supervisor, TOP, ToolFacts, ToolSetInputs,
+    unconfinable,
 };
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
@@ -29,39 +30,47 @@ const DIFF_LINES: usize = 20_000;
 #[derive(Clone)]
 pub struct SessionView(pub Arc<Dispatcher>);
 
+impl std::ops::Deref for SessionView {
+    type Target = Supervisor;
+
+    fn deref(&self) -> &Supervisor {
+        &self.0.supervisor
+    }
+}
+
 impl SessionView {
     pub fn moment(&self) -> Moment {
-        Moment { now: now_ms(), concurrency: self.0.supervisor.config.settings().concurrency as u64 }
+        Moment { now: now_ms(), concurrency: self.config.settings().concurrency as u64 }
     }
 
     /// Every record in memory.
     pub fn recent(&self) -> Vec<Record> {
-        self.0.supervisor.tree.records(&self.0.supervisor.tree.top.id)
+        self.tree.records(&self.tree.top.id)
     }
 
     /// The view of a call that has just ended, and had started `id`.
     pub fn ended_view(&self, id: &ChildId) -> Option<CallView> {
-        let root = self.0.supervisor.tree.recent_job(id)?.record();
+        let root = self.tree.recent_job(id)?.record();
         let childless = (root.access == Access::None && root.progress.is_none())
-            || root.number() == self.0.supervisor.recorder.totals().numbered;
+            || root.number() == self.recorder.totals().numbered;
         let mut family = vec![root];
         if !childless {
-            family.extend(self.0.supervisor.tree.records(id));
+            family.extend(self.tree.records(id));
         }
-        let keeps_transcripts = self.0.supervisor.config.settings().shared_sessions;
+        let keeps_transcripts = self.config.settings().shared_sessions;
         Some(CallView::ended(&Forest::new(&family), &family[0], keeps_transcripts, self.moment()))
     }
 
     pub fn standing(&self, records: &[Record]) -> Standing {
-        let spend = self.0.supervisor.recorder.totals().spend;
+        let spend = self.recorder.totals().spend;
         let unbilled = spend.tokens > 0 && spend.usd == spend.notional_usd && spend.estimated_usd.0 == 0;
-        let account = self.0.supervisor.meter.ledger.account();
+        let account = self.meter.ledger.account();
         let by_tokens = unbilled
             && (spend.known().is_none()
                 || (spend.usd.0 > 0 && account.left(Limit::Budget, Billing::Subscription).is_none()));
         let changes = records.iter().filter_map(|record| record.change.as_ref());
         Standing {
-            running: self.0.supervisor.tree.live().len(),
+            running: self.tree.live().len(),
             unapplied: changes.filter(|change| !change.applied).count(),
             spend,
             budget: account
@@ -73,11 +82,11 @@ impl SessionView {
     }
 
     pub fn limits(&self) -> Vec<view::Setting> {
-        view::limits(&self.0.supervisor.config.settings())
+        view::limits(&self.config.settings())
     }
 
     pub async fn doctor(&self) -> Result<Vec<Line>, Fault> {
-        let Session { package, binary, agent_dir, .. } = &self.0.supervisor.config.session;
+        let Session { package, binary, agent_dir, .. } = &self.config.session;
         let installation =
             Installation { package: package.clone(), binary: binary.clone(), agent_dir: agent_dir.clone() };
         blocking(move || Ok::<_, Fault>(view::checks(&doctor::report(&installation)))).await
@@ -85,10 +94,9 @@ impl SessionView {
 
     /// What a child of the top agent can do with these tools, for `doctor`.
     pub fn check_children(&self, tools: &[ToolFacts]) -> Check {
-        let (settings, has_pool) =
-            (&*self.0.supervisor.config.settings(), self.0.supervisor.isolation.pool.is_some());
+        let (settings, has_pool) = (&*self.config.settings(), self.isolation.pool.is_some());
         let inputs = ToolSetInputs { asked: None, tools, settings, has_pool, may_recurse: true };
-        let tool_set = self.0.supervisor.tree.top.tool_set.for_child(&inputs);
+        let tool_set = self.tree.top.tool_set.for_child(&inputs);
         let obstacle = unconfinable(tools).filter(|_| has_pool && tool_set.access == Access::Read);
         let access = match (&obstacle, tool_set.access) {
             (Some(obstacle), _) => format!("are read-only, because {obstacle}."),
@@ -97,7 +105,7 @@ impl SessionView {
             _ if has_pool => "are read-only, as the top agent is.".to_owned(),
             _ => "are read-only here, where they get no workspaces.".to_owned(),
         };
-        let (health, detail) = match (self.0.supervisor.meter.unsupported(), tool_set.about_withheld()) {
+        let (health, detail) = match (self.meter.unsupported(), tool_set.about_withheld()) {
             (Some(fault), _) => (Health::Fault, fault.to_string()),
             (None, Some(withheld)) => (Health::Warning, format!("{access} {withheld}")),
             (None, None) => (if obstacle.is_some() { Health::Warning } else { Health::Ok }, access),
@@ -108,29 +116,27 @@ impl SessionView {
     /// Gives a browser what only the store and the pool know.
     pub async fn load(&self, browser: &Mutex<Browser>) -> Result<(), Fault> {
         let (at, mut stored, mut changes) = (now_ms(), Ok(Vec::new()), Vec::new());
-        if self.0.supervisor.recorder.totals().numbered > 0 {
-            let (path, run) = (self.0.supervisor.config.store_path(), self.0.supervisor.config.run.clone());
+        if self.recorder.totals().numbered > 0 {
+            let (path, run) = (self.config.store_path(), self.config.run.clone());
             stored = blocking(move || Store::open_at(&path)?.children(&run)).await;
         }
-        if self.0.supervisor.isolation.pool.is_some() {
-            changes = self.0.supervisor.isolation.with_pool(|pool| pool.changes()).await?;
+        if self.isolation.pool.is_some() {
+            changes = self.isolation.with_pool(|pool| pool.changes()).await?;
         }
-        let recalled = stored
-            .iter()
-            .flatten()
-            .filter(|record| self.0.supervisor.tree.node(&record.id).is_err())
-            .cloned()
-            .map(|record| {
-                let record = Outcome::recalled(record).record;
-                Record { ended: record.ended.or(Some(record.started)), ..record }
-            });
+        let recalled =
+            stored.iter().flatten().filter(|record| self.tree.node(&record.id).is_err()).cloned().map(
+                |record| {
+                    let record = Outcome::recalled(record).record;
+                    Record { ended: record.ended.or(Some(record.started)), ..record }
+                },
+            );
         browser.lock().load(recalled.collect(), changes, at);
         stored.map(drop)
     }
 
     /// A child's conversation so far, or a map's result.
     pub async fn read(&self, id: &ChildId, whole: bool) -> Result<Vec<Line>, Fault> {
-        let job = self.0.supervisor.tree.job(id).await?.ok_or_else(|| unknown(id))?;
+        let job = self.tree.job(id).await?.ok_or_else(|| unknown(id))?;
         let record = job.record();
         if let Some(path) = record.transcript.filter(|path| path.exists()) {
             return blocking(move || text::read(&path).map(|text| view::transcript(&text, whole))).await;
@@ -138,12 +144,7 @@ impl SessionView {
         let text = match job {
             Job::Live(_) if record.progress.is_some() => "The map's result comes when it ends.".to_owned(),
             Job::Live(_) => "Waiting for the model's first answer.".to_owned(),
-            Job::Finished(finished) => {
-                finished
-                    .outcome
-                    .present(&self.0.supervisor.config, &self.0.supervisor.meter.ledger, MOST_SHARE)
-                    .text
-            }
+            Job::Finished(finished) => self.present(&finished.outcome, MOST_SHARE).text,
         };
         Ok(view::answer(&text, false))
     }
@@ -183,7 +184,7 @@ impl SessionView {
             Action::Steer => self.as_top(json!({ "action": action, "id": id, "message": message })).await?,
             // The action of `rlm_jobs` would also take the result, which the child's parent waits for.
             Action::Cancel => {
-                self.0.supervisor.tree.node(id)?.scope.stop.cancel();
+                self.tree.node(id)?.scope.stop.cancel();
                 format!("Cancelled {id}. Its edits, if any, are kept.")
             }
             Action::Apply | Action::Discard => return self.settle_changes(action, id, changes()?).await,
@@ -212,13 +213,7 @@ impl SessionView {
             let more = if files.len() > 10 { ", …" } else { "" };
             let news = format!("{verb} the edits of {id} to {count} ({named}{more}).");
             lines.extend(view::prose(Tone::Success, &format!("You {news}")));
-            self.0
-                .supervisor
-                .tree
-                .top
-                .inbox
-                .post(&self.0.supervisor.host, &TOP.into(), format!("The user {news}"), false)
-                .await;
+            self.tree.top.inbox.post(&self.host, &TOP.into(), format!("The user {news}"), false).await;
         }
         Ok(lines)
     }

@@ -9,7 +9,7 @@ use super::change::{LastWorkspace, Stored};
 use super::error::{At, listed, shown};
 use super::git::{Commit, LINK, Oid, call_in};
 use super::install::Ending;
-use super::lent::{Lease, Term};
+use super::lease::{Lease, LeaseKind};
 use super::records::{self, Lock};
 use super::scan::Scan;
 use super::{Change, Error, Kind, Result, Workspace, os};
@@ -20,7 +20,7 @@ impl Workspace {
     /// this fails the files stay, for another call or for [`Pool::recover`](super::Pool::recover).
     pub fn finish(&self) -> Result<Option<Change>> {
         let mut alive = self.alive.lock();
-        let is_wanted = self.lease()?.term != Term::Disposable;
+        let is_wanted = self.lease()?.term != LeaseKind::Disposable;
         let _held = if alive.is_none() { Some(Lock::wait(&self.slot.lock_file())?) } else { None };
         self.lease()?;
         let change = is_wanted.then(|| self.capture()).transpose();
@@ -35,7 +35,7 @@ impl Workspace {
 
     /// Gives the workspace back and keeps nothing, as when its work has landed.
     pub fn abandon(&self) -> Result<()> {
-        self.save(&Lease { term: Term::Disposable, resumes: None, ..self.lease()? })?;
+        self.save(&Lease { term: LeaseKind::Disposable, resumes: None, ..self.lease()? })?;
         self.finish().map(drop)
     }
 
@@ -130,7 +130,7 @@ impl Workspace {
         git.repository_call(&["update-ref", &format!("refs/rlm/{id}"), result.id.as_str()]).run()?;
         let replaces =
             earlier.iter().flat_map(|it| it.stored.replaces.iter().chain([&it.id])).cloned().collect();
-        let large = lease.surroundings.large.clone();
+        let large = lease.extra_files.large.clone();
         let change = Change {
             files: shown(paths),
             applied: false,
@@ -172,7 +172,7 @@ impl Workspace {
             }
             for entry in walkdir::WalkDir::new(&dir).into_iter().flatten() {
                 let Ok(path) = entry.path().strip_prefix(self.root()) else { continue };
-                if records::stamp(entry.path()) != records::stamp(&lease.surroundings.source.join(path)) {
+                if records::stamp(entry.path()) != records::stamp(&lease.extra_files.source.join(path)) {
                     in_submodules.push(path.to_owned());
                 }
             }

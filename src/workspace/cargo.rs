@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::dependencies::{Copier, CopyReason};
 use super::environment::Environment;
-use super::provide::{Copier, Need};
 use super::{Result, Workspace};
 use crate::base::home::{expand_tilde, real_path};
 
@@ -43,7 +43,7 @@ impl Workspace {
                 None => {
                     let own = self.slot.dir.join("build").join(key);
                     if shared.is_dir() && !self.slot.files()?.list(&["--", "*Cargo.toml"])?.is_empty() {
-                        copier.copy(&real_path(&shared), &own, Need::Cache)?;
+                        copier.copy(&real_path(&shared), &own, CopyReason::Cache)?;
                         environment.protect(&shared, false);
                     }
                     environment

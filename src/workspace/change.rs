@@ -87,7 +87,7 @@ impl Change {
 }
 
 #[derive(Deserialize)]
-struct Shown {
+struct PublicFields {
     id: ChangeId,
     files: Vec<String>,
     run: RunId,
@@ -214,8 +214,8 @@ impl Pool {
     }
 
     fn load(&self, id: &str, applied: bool) -> Result<Option<Change>> {
-        let record = records::read::<(Shown, Stored)>(&self.record_of(id, applied))?;
-        Ok(record.map(|(Shown { id, files, run, child, description, created, notes }, stored)| {
+        let record = records::read::<(PublicFields, Stored)>(&self.record_of(id, applied))?;
+        Ok(record.map(|(PublicFields { id, files, run, child, description, created, notes }, stored)| {
             let patch_file = self.patch_of(&id);
             Change { id, files, patch_file, applied, run, child, description, created, notes, stored }
         }))

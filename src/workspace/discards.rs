@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::listed;
 use super::git::{Commit, Delta, Git, Oid};
-use super::lent::Lease;
+use super::lease::Lease;
 use super::program::fields;
 use super::records::{self, Lock};
 use super::{Result, Workspace, os};
@@ -39,7 +39,7 @@ pub fn may_discard(program: &str, args: &[OsString]) -> bool {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Examined {
+struct DiscardState {
     /// How much has been dealt with, of the log of commands and of HEAD's log.
     bytes: [usize; 2],
     /// The parent's files, but for those that are measured from the commit's version.
@@ -102,7 +102,7 @@ impl Workspace {
         let record = self.slot.state("discards.json");
         records::create_parent(&record)?;
         let _only_one = Lock::wait(&record.with_extension("lock"))?;
-        let (logs, mut examined) = (self.logs(), records::read::<Examined>(&record)?.unwrap_or_default());
+        let (logs, mut examined) = (self.logs(), records::read::<DiscardState>(&record)?.unwrap_or_default());
         let new = [0, 1].map(|log| logs[log].get(examined.bytes[log]..).unwrap_or(&logs[log]));
         if has_run == Some(true) || has_discard(new) {
             self.judge_changed_files(&mut examined, &logs[1])?;
@@ -119,7 +119,7 @@ impl Workspace {
     }
 
     /// Decides from which version each file is measured that has changed since the last look.
-    fn judge_changed_files(&self, examined: &mut Examined, head_log: &str) -> Result<()> {
+    fn judge_changed_files(&self, examined: &mut DiscardState, head_log: &str) -> Result<()> {
         let (git, now, lease) = (self.slot.pool.git()?, self.scan()?.tree, self.lease()?);
         let parents = &lease.base.tree;
         let before = examined.files.replace(now.clone()).unwrap_or_else(|| parents.clone());
@@ -180,7 +180,7 @@ impl Workspace {
     }
 
     pub(super) fn baseline(&self, lease: &Lease) -> Result<Baseline> {
-        let examined = records::read::<Examined>(&self.slot.state("discards.json"))?.unwrap_or_default();
+        let examined = records::read::<DiscardState>(&self.slot.state("discards.json"))?.unwrap_or_default();
         let Some(tree) = examined.tree.filter(|tree| *tree != lease.base.tree) else {
             return Ok(Baseline { commit: lease.base.clone(), notes: Vec::new() });
         };

@@ -49,6 +49,11 @@ pub fn named_paths(value: &str) -> Vec<PathBuf> {
     paths
 }
 
+/// What could be the paths in a shell line, which need not be a valid one.
+pub fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|char: char| char.is_whitespace() || "'\"`;&|<>()=".contains(char))
+}
+
 /// `text` with each of `paths` replaced where it is a whole path or the start of one. The longest wins.
 pub fn replace_paths(text: &str, paths: &[(String, String)]) -> String {
     let continues_name = |char: char| char.is_alphanumeric() || "._-".contains(char);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::environment::{Environment, replace_paths};
+use super::environment::{Environment, replace_paths, words};
 use super::error::listed;
 use super::{Result, Workspace, records};
 
@@ -40,10 +40,8 @@ impl Workspace {
         let (lowered, users) = (end.to_lowercase(), self.slot.pool.repo().users_checkout());
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
         let names_checkout = || {
-            replace_paths(end, &self.project_paths())
-                .lines()
-                .zip(end.lines())
-                .any(|(new, old)| new != old && !old.contains("site-packages"))
+            let replaced = replace_paths(end, &self.project_paths());
+            replaced.lines().zip(end.lines()).any(|(new, old)| new != old && !old.contains("site-packages"))
         };
         if (says(&REFUSALS) || (has_failed && names_checkout()))
             && Environment::read(&self.environment_file()).is_ok_and(|it| it.is_confined)
@@ -56,21 +54,17 @@ impl Workspace {
             ));
         }
         if has_failed || says(&ABSENCES) {
-            let words = [line, end].into_iter().flat_map(|text| {
-                text.split(|char: char| char.is_whitespace() || "'\"`;&|<>()=:,‘’".contains(char))
-            });
-            let paths = words
-                .filter(|word| word.contains(['.', '/']))
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(|word| cwd.join(word));
-            let inside = paths.filter_map(|path| self.slot.pool.resolve(&path, |_| None).inside());
+            let words =
+                [line, end].into_iter().flat_map(words).flat_map(|word| word.split([':', ',', '‘', '’']));
+            let paths = words.filter(|word| word.contains(['.', '/'])).collect::<BTreeSet<_>>();
+            let inside =
+                paths.iter().filter_map(|path| self.slot.pool.resolve(&cwd.join(path), |_| None).inside());
             let missing =
                 inside.filter(|path| !self.root().join(path).exists() && users.root().join(path).exists());
             let missing = missing.filter(|path| !path.iter().any(|name| name == "site-packages"));
             let missing = missing.collect::<BTreeSet<_>>().into_iter().take(MOST_MISSING);
             let is_left_out = |path: &std::path::PathBuf| {
-                self.slot.pool.left_out_file(&self.surroundings, path).is_ok_and(|it| it.is_some())
+                self.slot.pool.left_out_file(&self.extra_files, path).is_ok_and(|it| it.is_some())
             };
             let (large, ignored): (Vec<_>, Vec<_>) =
                 missing.filter(is_left_out).partition(|path| self.is_large(path));

@@ -28,8 +28,8 @@ impl Workspace {
             Some(snapshot) => snapshot.link(inside),
             None if self.holds(inside) => fs::read_link(self.root().join(inside)).ok(),
             None => {
-                let link = fs::read_link(self.surroundings.source.join(inside)).ok()?;
-                self.slot.pool.left_out_file(&self.surroundings, inside).ok()?.map(|_| link)
+                let link = fs::read_link(self.extra_files.source.join(inside)).ok()?;
+                self.slot.pool.left_out_file(&self.extra_files, inside).ok()?.map(|_| link)
             }
         })
     }
@@ -67,13 +67,13 @@ impl Workspace {
             return Ok(own);
         }
         if self.lease()?.submodules.iter().any(|submodule| inside.starts_with(submodule)) {
-            return Ok(self.surroundings.source.join(inside));
+            return Ok(self.extra_files.source.join(inside));
         }
-        Ok(match self.slot.pool.left_out_file(&self.surroundings, &inside)? {
+        Ok(match self.slot.pool.left_out_file(&self.extra_files, &inside)? {
             Some(parents) if !self.has_copied_large(&inside)? => parents,
             _ if self.is_prepared() || !own.exists() => own,
             // Only an earlier child had it.
-            _ => self.surroundings.source.join(inside),
+            _ => self.extra_files.source.join(inside),
         })
     }
 
@@ -114,7 +114,7 @@ impl Workspace {
         if is_new && self.is_large(&inside) {
             self.copy_large(&inside)?;
         } else if is_new
-            && let Some(parents) = self.slot.pool.left_out_file(&self.surroundings, &inside)?
+            && let Some(parents) = self.slot.pool.left_out_file(&self.extra_files, &inside)?
             && parents.is_file()
         {
             records::create_parent(&own)?;

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::dependencies::is_build_cache;
 use super::error::At;
 use super::files::Files;
 use super::git::{ABSENT, Delta, LINK, Oid, SUBMODULE};
-use super::lent::Lease;
+use super::lease::Lease;
 use super::paths::Target;
-use super::provide::is_build_cache;
 use super::{Kind, Result, Snapshot, Workspace, os, records};
 
 impl Workspace {
@@ -34,7 +34,7 @@ impl Workspace {
         let of_mode = |mode| entries.iter().filter(move |it| it.mode == mode).map(|it| it.path.clone());
         lease.submodules = of_mode(SUBMODULE).collect();
         for submodule in &lease.submodules {
-            records::list(&self.root().join(submodule))?.iter().try_for_each(|it| records::remove(it))?;
+            records::remove_all(records::list(&self.root().join(submodule))?)?;
         }
         let links = self.redirect_links(of_mode(LINK))?;
         self.create_own_git(&lease, &snapshot.0.directory.index(), &links)?;
@@ -82,11 +82,8 @@ impl Workspace {
             let head = lease.history().head.map_or(git.empty_tree(), |head| head.tree);
             let uncommitted = git.deltas(&head, &others)?.into_iter().filter(|delta| delta.mode != ABSENT);
             let args = ["checkout-index", "--force", "--ignore-skip-worktree-bits", "-z", "--stdin"];
-            files
-                .call(&args)
-                .env("GIT_LFS_SKIP_SMUDGE", "1")
-                .input_paths(uncommitted.map(|it| it.path))
-                .run()?;
+            let check_out = files.call(&args).env("GIT_LFS_SKIP_SMUDGE", "1");
+            check_out.input_paths(uncommitted.map(|it| it.path)).run()?;
         }
         if !was_empty {
             self.remove_leftovers(files, written)?;
@@ -128,18 +125,10 @@ impl Workspace {
                 .filter(|(size, _)| *size < 1024)
                 .and_then(|_| fs::read_to_string(&own).ok());
             let field = |name| pointer.as_ref()?.lines().find_map(|line| line.strip_prefix(name));
-            let Some((id, size)) =
-                field("oid sha256:").zip(field("size ").and_then(|it| it.parse::<u64>().ok()))
-            else {
-                continue;
-            };
-            let Some(stored) = id
-                .get(..2)
-                .zip(id.get(2..4))
-                .map(|(a, b)| files.git.common_dir.join("lfs/objects").join(a).join(b).join(id))
-            else {
-                continue;
-            };
+            let size = field("size ").and_then(|it| it.parse::<u64>().ok());
+            let Some((id, size)) = field("oid sha256:").zip(size) else { continue };
+            let Some((first, second)) = id.get(..2).zip(id.get(2..4)) else { continue };
+            let stored = files.git.common_dir.join(format!("lfs/objects/{first}/{second}/{id}"));
             if !stored.is_file()
                 || records::stamp(&users.join(&path)).is_some_and(|(has, _)| has != size && has < 1024)
             {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::error::{At, shown};
-use super::program::{Call, fields, together};
+use super::program::{Call, fields, in_parallel};
 use super::{Error, Kind, Repo, Result, os, records};
 use crate::base::home::expand_tilde;
 
@@ -126,7 +126,7 @@ impl Git {
         };
         let layout =
             ["rev-parse", "--path-format=absolute", "--show-object-format", "--git-dir", "--git-common-dir"];
-        let ((version, configured), layout) = together(
+        let ((version, configured), layout) = in_parallel(
             || {
                 let configured = ask(&["config", "--path", "core.excludesFile"]).and_then(Call::answer);
                 (call_in(repo, repo.root(), &["version"]).text(), configured)
@@ -145,15 +145,8 @@ impl Git {
         let global_ignore = configured?.map_or(config_home().join("git/ignore"), |it| repo.root().join(it));
         let borrowed_objects =
             [common_dir.join("objects")].into_iter().chain(also_borrowed.map(Path::to_owned)).collect();
-        Ok(Self {
-            repo: repo.clone(),
-            dir,
-            common_dir,
-            global_ignore,
-            is_sha256,
-            own_objects,
-            borrowed_objects,
-        })
+        let repo = repo.clone();
+        Ok(Self { repo, dir, common_dir, global_ignore, is_sha256, own_objects, borrowed_objects })
     }
 
     pub fn empty_tree(&self) -> Oid {
@@ -249,14 +242,14 @@ impl Git {
         self.call(&args).input(format!("{}\n", message.replace('\0', "").trim_end()))
     }
 
-    /// Asks `git config` for one setting as the user has it.
-    pub fn repository_setting(&self, args: &[&str]) -> Result<Option<String>> {
+    /// `git config`, with the settings as the user has them.
+    pub fn config(&self, args: &[&str]) -> Call {
         let call = Call::new(&self.repo, "git", self.repo.root(), &[], &[&["config"], args].concat());
-        call.env("GIT_DIR", &self.dir).answer()
+        call.env("GIT_DIR", &self.dir)
     }
 
     pub fn is_enabled(&self, setting: &str) -> Result<bool> {
-        Ok(self.repository_setting(&["--bool", setting])?.as_deref() == Some("true"))
+        Ok(self.config(&["--bool", setting]).answer()?.as_deref() == Some("true"))
     }
 
     /// Commits in the product's name. The same arguments give the same commit.
@@ -294,10 +287,15 @@ impl Git {
             return Ok(Merge { tree: theirs.tree.clone(), conflicts: Vec::new() });
         }
         let ours = self.commit(ours, Some(&base.id), "Current files", 0)?;
-        let mut call = self
-            .call(&["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"])
-            .arg(ours.id.as_str())
-            .arg(theirs.id.as_str());
+        let mut call = self.call(&[
+            "merge-tree",
+            "--write-tree",
+            "-z",
+            "--name-only",
+            "--no-messages",
+            &ours.id.0,
+            &theirs.id.0,
+        ]);
         let output = call.output()?;
         let mut names = shown(fields(&output.stdout).map(os::path_from)).into_iter();
         match (names.next(), output.status.code()) {

@@ -54,7 +54,7 @@ pub struct Remaining {
 }
 
 enum Undo {
-    Move { from: PathBuf, to: PathBuf },
+    TargetMove { from: PathBuf, to: PathBuf },
     Remove(PathBuf),
 }
 
@@ -94,7 +94,7 @@ impl Files<'_> {
             for step in log.into_iter().rev() {
                 match step {
                     Undo::Remove(path) => records::remove(&path)?,
-                    Undo::Move { from, to } => {
+                    Undo::TargetMove { from, to } => {
                         records::create_parent(&to)?;
                         fs::rename(from, &to).at(&to)?;
                     }
@@ -167,7 +167,7 @@ impl Files<'_> {
             let parents = parents.map(|dir| self.root.join(dir)).collect::<Vec<_>>();
             if delta.mode == ABSENT {
                 if records::present(fs::rename(&target, &backup)).at(&target)?.is_some() {
-                    log.push(Undo::Move { from: backup, to: target });
+                    log.push(Undo::TargetMove { from: backup, to: target });
                 }
                 parents.iter().try_for_each(fs::remove_dir).ok();
                 continue;
@@ -192,7 +192,7 @@ impl Files<'_> {
                 fs::hard_link(&target, &backup)
                     .or_else(|_| fs::copy(&target, &backup).map(drop))
                     .at(&target)?;
-                Undo::Move { from: backup, to: target.clone() }
+                Undo::TargetMove { from: backup, to: target.clone() }
             };
             fs::rename(staging.join("new").join(&delta.path), &target).at(&target)?;
             log.push(undo);

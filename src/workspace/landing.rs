@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use super::error::{At, shown};
 use super::git::{Commit, Oid, SUBMODULE};
 use super::jj::Recording;
-use super::lent::{Lease, Term};
+use super::lease::{Lease, LeaseKind};
 use super::program::Call;
 use super::records::{self, Lock};
 use super::snapshot::{History, now};
@@ -68,7 +68,7 @@ impl Candidate {
             return Ok(Vec::new());
         }
         // The hooks may lie in an ignored directory, which is copied with the dependencies.
-        if workspace.slot.pool.git()?.repository_setting(&["core.hooksPath"])?.is_some() {
+        if workspace.slot.pool.git()?.config(&["core.hooksPath"]).answer()?.is_some() {
             workspace.prepare_shell(is_stopped)?;
         }
         let dir =
@@ -168,7 +168,7 @@ impl Pool {
         let _only_one = self.lock(&format!("hold-{}", &blake3::hash(name.as_bytes()).to_hex()[..2]))?;
         match self.reopen(name)? {
             Some(_) => Err(Error::Held(name.into())),
-            None => self.lend_filled(snapshot, owner, Term::Held(name.into())),
+            None => self.lend_filled(snapshot, owner, LeaseKind::Held(name.into())),
         }
     }
 
@@ -176,7 +176,7 @@ impl Pool {
     pub fn reopen(&self, name: &str) -> Result<Option<Workspace>> {
         for (slot, _) in self.slots()? {
             let lease = records::read::<Lease>(&slot.lease_file())?;
-            if let Some(lease) = lease.filter(|lease| lease.term == Term::Held(name.into())) {
+            if let Some(lease) = lease.filter(|lease| lease.term == LeaseKind::Held(name.into())) {
                 return Ok(Some(Workspace::new(slot, None, &lease)));
             }
         }
@@ -204,7 +204,7 @@ impl Pool {
             self.git()?.commit(&tree, Some(&tip.id), message, now())?
         };
         let workspace =
-            self.lend_filled(&self.snapshot_on(target, &tip, merged.clone())?, owner, Term::Disposable)?;
+            self.lend_filled(&self.snapshot_on(target, &tip, merged.clone())?, owner, LeaseKind::Disposable)?;
         let (target, message) = (target.into(), message.into());
         let candidate = Candidate { target, tip, merged, message, workspace, published: OnceLock::new() };
         candidate.show_as_committed().map(|()| candidate)

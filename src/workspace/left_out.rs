@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::environment::words;
 use super::error::At;
 use super::files::Files;
 use super::git::{Delta, Oid};
 use super::records::{self, Stamp};
-use super::snapshot::Surroundings;
+use super::snapshot::ExtraFiles;
 use super::{Pool, Result, Workspace};
 
 /// The large files that were copied and are not stored, each with its stamp at that time.
@@ -18,7 +19,7 @@ type Copies = BTreeMap<PathBuf, Stamp>;
 
 impl Pool {
     /// Where the parent has `path`, if that is left out of snapshots.
-    pub(super) fn left_out_file(&self, around: &Surroundings, path: &Path) -> Result<Option<PathBuf>> {
+    pub(super) fn left_out_file(&self, around: &ExtraFiles, path: &Path) -> Result<Option<PathBuf>> {
         if around.large.iter().any(|large| path == Path::new(large)) {
             return Ok(Some(self.repo().root().join(path)));
         }
@@ -53,7 +54,7 @@ impl Workspace {
     }
 
     pub(super) fn is_large(&self, path: &Path) -> bool {
-        self.surroundings.large.iter().any(|large| path == Path::new(large))
+        self.extra_files.large.iter().any(|large| path == Path::new(large))
     }
 
     pub(super) fn has_copied_large(&self, path: &Path) -> Result<bool> {
@@ -77,17 +78,16 @@ impl Workspace {
 
     /// Copies the large files that a shell line names, by name or with a wildcard.
     pub(super) fn copy_large_named_in(&self, line: &str) -> Result<()> {
-        if self.surroundings.large.is_empty() {
+        if self.extra_files.large.is_empty() {
             return Ok(());
         }
-        let words = line.split(|char: char| char.is_whitespace() || "'\"`;&|<>()=".contains(char));
         let wildcards =
-            words.filter(|word| word.contains(['*', '?']) && word.contains(char::is_alphanumeric));
+            words(line).filter(|word| word.contains(['*', '?']) && word.contains(char::is_alphanumeric));
         let matchers = wildcards
             .filter_map(|word| globset::Glob::new(&format!("**/{}", word.trim_start_matches("./"))).ok());
         let matchers = matchers.map(|glob| glob.compile_matcher()).collect::<Vec<_>>();
         let (unquoted, _only_one) = (line.replace('\\', ""), self.filling.lock());
-        for path in self.surroundings.large.iter().map(Path::new) {
+        for path in self.extra_files.large.iter().map(Path::new) {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             if unquoted.contains(&*name) || matchers.iter().any(|glob| glob.is_match(path)) {
                 self.copy_large(path)?;
@@ -122,7 +122,7 @@ impl Workspace {
                 "Uncommitted files of the parent",
                 lease.since,
             )?;
-            lease.surroundings.large.retain(|path| !changed.contains_key(Path::new(path)));
+            lease.extra_files.large.retain(|path| !changed.contains_key(Path::new(path)));
             self.save(&lease)?;
             changed.keys().try_for_each(|path| records::create(&self.slot.state("stored").join(path), ""))?;
             records::write(&self.slot.state("large.json"), &copies)?;

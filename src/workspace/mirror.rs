@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use super::environment::replace_paths;
 use super::error::At;
-use super::program::together;
+use super::program::in_parallel;
 use super::{Result, Workspace, os, records};
 
 /// Caches that tools keep among dependencies. Each workspace has its own.
@@ -23,6 +23,11 @@ pub struct Mirror<'a> {
     pub bytes: u64,
     pub bytes_to_copy: u64,
     most_bytes: u64,
+    steps: Steps,
+}
+
+#[derive(Default)]
+struct Steps {
     removals: Vec<PathBuf>,
     directories: Vec<PathBuf>,
     links: Vec<(PathBuf, PathBuf, PathBuf)>,
@@ -38,19 +43,8 @@ impl<'a> Mirror<'a> {
         most_bytes: u64,
     ) -> Result<Option<Self>> {
         let written = workspace.written.lock().iter().map(|path| workspace.root().join(path)).collect();
-        let (bytes, bytes_to_copy, removals, directories, links, files) = Default::default();
-        let mut mirror = Self {
-            workspace,
-            written,
-            latest,
-            bytes,
-            bytes_to_copy,
-            most_bytes,
-            removals,
-            directories,
-            links,
-            files,
-        };
+        let (bytes, bytes_to_copy, steps) = Default::default();
+        let mut mirror = Self { workspace, written, latest, bytes, bytes_to_copy, most_bytes, steps };
         mirror.compare(from, to, true)?;
         Ok((mirror.bytes <= most_bytes).then_some(mirror))
     }
@@ -76,11 +70,11 @@ impl<'a> Mirror<'a> {
             }
             if is_there {
                 let extra = names(to).difference(&wanted).map(|name| to.join(name)).collect::<Vec<_>>();
-                self.removals.extend(
+                self.steps.removals.extend(
                     extra.into_iter().filter(|it| !self.written.iter().any(|own| own.starts_with(it))),
                 );
             } else {
-                self.directories.push(to.to_owned());
+                self.steps.directories.push(to.to_owned());
             }
             wanted.iter().try_for_each(|name| self.compare(&from.join(name), &to.join(name), is_there))?;
         } else if theirs.is_symlink() {
@@ -88,14 +82,14 @@ impl<'a> Mirror<'a> {
             let inside = to.strip_prefix(self.workspace.root());
             let target = inside.map_or(target.clone(), |path| self.workspace.link_target(path, &target));
             if !fs::read_link(to).is_ok_and(|old| old == target) {
-                self.links.push((from.to_owned(), to.to_owned(), target));
+                self.steps.links.push((from.to_owned(), to.to_owned(), target));
             }
         } else if theirs.is_file() {
             self.bytes += theirs.len();
             let modified = theirs.modified().at(from)?;
             if ours.is_none_or(|ours| (ours.len(), ours.modified().ok()) != (theirs.len(), Some(modified))) {
                 self.bytes_to_copy += theirs.len();
-                self.files.push((
+                self.steps.files.push((
                     from.to_owned(),
                     to.to_owned(),
                     self.latest.map_or(modified, |it| it.min(modified)),
@@ -106,12 +100,12 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn run(self) -> Result<()> {
-        self.removals.iter().try_for_each(|path| records::remove(path))?;
-        for dir in &self.directories {
+        self.steps.removals.iter().try_for_each(|path| records::remove(path))?;
+        for dir in &self.steps.directories {
             records::remove(dir)?;
             fs::create_dir_all(dir).at(dir)?;
         }
-        for (from, to, target) in &self.links {
+        for (from, to, target) in &self.steps.links {
             records::remove(to)?;
             os::symlink(target, to, from).at(to)?;
         }
@@ -130,8 +124,8 @@ impl<'a> Mirror<'a> {
                 changed.map_or(Ok(()), |text| fs::write(to, text).at(to))
             })
         };
-        let (first, second) = self.files.split_at(self.files.len() / 2);
-        let (first, second) = together(|| copy(first), || copy(second));
+        let (first, second) = self.steps.files.split_at(self.steps.files.len() / 2);
+        let (first, second) = in_parallel(|| copy(first), || copy(second));
         first.and(second)
     }
 }

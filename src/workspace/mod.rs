@@ -9,8 +9,10 @@
 //!
 //! A child pays for what it uses. It reads from the snapshot (`snapshot_files`). Its first write takes a
 //! workspace that holds just the written files (`file_tools`). Its first command checks out the rest
-//! (`fill`), with a repository of its own (`own_git`), the project's dependencies (`provide`, `python`,
-//! `cargo`) and an [`Environment`] that leads to all of these (`shell`, `confinement`).
+//! (`fill`), with a repository of its own (`own_git`), the project's dependencies (`dependencies`, `python`,
+//! `cargo`) and an [`Environment`] that leads to all of these (`shell`, `confinement`). When it ends,
+//! `capture` makes its change, less what its git threw away (`discards`). `apply` merges a change into
+//! files, and `landing` and `target` bring work onto a branch.
 //!
 //! Everything blocks, and may be called from many threads and processes at once. Records are files,
 //! and liveness is a file lock, so a killed process has nothing to clean up.
@@ -20,7 +22,9 @@ mod capture;
 mod cargo;
 mod change;
 mod checkout;
+mod cleanup;
 mod confinement;
+mod dependencies;
 mod discards;
 mod environment;
 mod error;
@@ -32,8 +36,8 @@ mod git;
 mod install;
 mod jj;
 mod landing;
+mod lease;
 mod left_out;
-mod lent;
 mod mirror;
 #[cfg_attr(unix, path = "os_unix.rs")]
 #[cfg_attr(windows, path = "os_windows.rs")]
@@ -43,7 +47,6 @@ mod own_jj;
 mod paths;
 mod pool;
 mod program;
-mod provide;
 mod python;
 mod records;
 mod repo;
@@ -55,22 +58,21 @@ mod slot;
 mod snapshot;
 mod snapshot_files;
 mod target;
-mod upkeep;
 mod wrapper;
 
 pub use change::Change;
+pub use cleanup::{Leftover, LeftoverKind, cleanup_all};
 pub use confinement::confinement_obstacle;
 pub use environment::{ENTER, Environment};
 pub use error::Error;
 pub use git::Oid;
 pub use landing::{Candidate, Edits, Landings};
-pub use lent::{Owner, Workspace};
+pub use lease::{Owner, Workspace};
 pub use pool::{Pool, PoolOptions};
 pub use program::REDIRECTS;
 pub use records::Lock;
 pub use repo::{Kind, Repo};
 pub use snapshot::Snapshot;
-pub use upkeep::{Leftover, LeftoverKind, cleanup_all};
 pub use wrapper::run_wrapped;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

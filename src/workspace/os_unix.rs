@@ -17,7 +17,7 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
 }
 
 /// Keeps Ctrl-C from killing a program while it holds a lock in the user's repository.
-pub fn shield(command: &mut Command) {
+pub fn ignore_terminal_signals(command: &mut Command) {
     command.process_group(0);
 }
 

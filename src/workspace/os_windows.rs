@@ -15,7 +15,7 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
 }
 
 /// Keeps Ctrl-C from killing a program while it holds a lock in the user's repository.
-pub fn shield(command: &mut Command) {
+pub fn ignore_terminal_signals(command: &mut Command) {
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
     command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 }

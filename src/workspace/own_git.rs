@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::error::At;
 use super::files::{Files, ignore_rule};
 use super::git::{Oid, call_in};
-use super::lent::Lease;
-use super::program::{Call, fields, together};
+use super::lease::Lease;
+use super::program::{Call, fields, in_parallel};
 use super::slot::Slot;
 use super::snapshot::History;
 use super::{Kind, Result, Workspace, os, records};
@@ -56,13 +56,13 @@ impl Workspace {
         links: &[PathBuf],
     ) -> Result<()> {
         let (git, dir, history) = (self.slot.pool.git()?, self.root().join(".git"), lease.history());
-        let parents = lease.surroundings.parents_git.as_ref().filter(|dir| dir.join("HEAD").exists());
+        let parents = lease.extra_files.parents_git.as_ref().filter(|dir| dir.join("HEAD").exists());
         let theirs = parents.unwrap_or(&git.common_dir);
         let read = |file: PathBuf| fs::read(file).unwrap_or_default();
         let stores = [&git.own_objects].into_iter().chain(&git.borrowed_objects);
         let alternates =
             stores.flat_map(|dir| [dir.as_os_str().as_encoded_bytes(), b"\n"].concat()).collect();
-        let (config, refs) = together(|| self.users_config(), || self.users_refs(parents));
+        let (config, refs) = in_parallel(|| self.users_config(), || self.users_refs(parents));
         let (packed, symbolic) = refs?;
         records::remove(&dir)?;
         records::remove(&self.root().join(".jj"))?;
@@ -137,14 +137,8 @@ impl Workspace {
         let mut intended = parents.call(&args).paths()?;
         intended.retain(|path| self.root().join(path).symlink_metadata().is_ok());
         if !intended.is_empty() {
-            let add = self.slot.own_git(&[
-                "add",
-                "-Nf",
-                "--sparse",
-                "--pathspec-from-file=-",
-                "--pathspec-file-nul",
-            ]);
-            add.env("GIT_LITERAL_PATHSPECS", "1").input_paths(intended).output()?;
+            let args = ["add", "-Nf", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"];
+            self.slot.own_git(&args).env("GIT_LITERAL_PATHSPECS", "1").input_paths(intended).output()?;
         }
         Ok(())
     }
@@ -167,11 +161,8 @@ impl Workspace {
         if parents_git.is_none() && !pool.repo().has_git() {
             // Without a colocated checkout, jj keeps its bookmarks to itself.
             let exported = listed.lines().filter(|line| !line.contains(" refs/heads/"));
-            listed = exported
-                .map(String::from)
-                .chain(pool.jj().bookmarks_as_refs()?)
-                .collect::<Vec<_>>()
-                .join("\n");
+            let all = exported.map(String::from).chain(pool.jj().bookmarks_as_refs()?);
+            listed = all.collect::<Vec<_>>().join("\n");
         }
         let (mut packed, mut symbolic) = (String::new(), Vec::new());
         for line in listed.lines() {
@@ -189,15 +180,8 @@ impl Workspace {
     /// The repository's settings as one file. An `includeIf` would not hold for the workspace's path, so
     /// where there is one, the global settings are written out too.
     fn users_config(&self) -> Result<String> {
-        let (git, pool) = (self.slot.pool.git()?, &self.slot.pool);
-        let list = Call::new(
-            pool.repo(),
-            "git",
-            pool.repo().root(),
-            &[],
-            &["config", "--list", "--show-scope", "-z"],
-        );
-        let listed = list.env("GIT_DIR", &git.dir).run()?;
+        let git = self.slot.pool.git()?;
+        let listed = git.config(&["--list", "--show-scope", "-z"]).run()?;
         let listed = fields(&listed).map(String::from_utf8_lossy).collect::<Vec<_>>();
         let is_conditional = listed.iter().any(|entry| entry.starts_with("includeif."));
         let quoted = |text: &str| {

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use super::error::At;
 use super::git::Git;
 use super::records::{self, Lock};
-use super::snapshot::Latest;
+use super::snapshot::LatestSnapshot;
 use super::{Repo, Result};
 use crate::base::home::Home;
 use crate::base::settings::Settings;
@@ -57,7 +57,7 @@ pub struct Pool(pub(super) Arc<State>);
 pub(super) struct State {
     pub home: Home,
     pub options: PoolOptions,
-    pub snapshots: Latest,
+    pub snapshots: LatestSnapshot,
     repo: Repo,
     dir: PathBuf,
     /// The objects of the pool on whose behalf this one looks at another checkout.

@@ -22,7 +22,7 @@ pub const REDIRECTS: [&str; 8] = [
 ];
 
 /// Variables that change how git reads a path or prints a patch.
-const DIALECTS: [&str; 5] = [
+const FORMAT_VARIABLES: [&str; 5] = [
     "GIT_DIFF_OPTS",
     "GIT_LITERAL_PATHSPECS",
     "GIT_GLOB_PATHSPECS",
@@ -44,10 +44,10 @@ impl Call {
         command.current_dir(dir).args(options).args(args).envs(repo.env.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env("LC_ALL", "C").env("GIT_TERMINAL_PROMPT", "0");
-        for name in REDIRECTS.iter().chain(&DIALECTS) {
+        for name in REDIRECTS.iter().chain(&FORMAT_VARIABLES) {
             command.env_remove(name);
         }
-        os::shield(&mut command);
+        os::ignore_terminal_signals(&mut command);
         Self { command, program, verb: args[0].to_owned(), input: None }
     }
 
@@ -155,7 +155,7 @@ pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Runs two jobs that mostly wait for processes side by side.
-pub fn together<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+pub fn in_parallel<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
         let (one, other) = (scope.spawn(one), other());
         (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)

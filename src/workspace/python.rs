@@ -10,9 +10,9 @@ use std::process::{Command, Stdio};
 
 use serde::Deserialize;
 
-use super::environment::{Environment, named_paths, replace_paths};
+use super::dependencies::CopyReason;
+use super::environment::{Environment, named_paths, replace_paths, words};
 use super::error::At;
-use super::provide::Need;
 use super::{Result, Workspace, os, records};
 use crate::base::home::{expand_tilde, real_path};
 
@@ -118,11 +118,7 @@ impl Workspace {
         for path in inside {
             let users = self.slot.pool.repo().users_checkout().root().join(path);
             environment.protect(&users, true);
-            self.copy_environment(
-                &self.surroundings.source.join(path),
-                &self.root().join(path),
-                environment,
-            )?;
+            self.copy_environment(&self.extra_files.source.join(path), &self.root().join(path), environment)?;
         }
         let variables = self.slot.pool.repo().variables();
         let named = |name| variables.get(name).into_iter().flat_map(|value| named_paths(value));
@@ -138,10 +134,8 @@ impl Workspace {
             self.copy_outside_environment(dir, environment)?;
         }
         if let Some(interpreter) = interpreter {
-            let kept = HOMES
-                .iter()
-                .map(|(home, depth)| (expand_tilde(home), *depth))
-                .chain(named("WORKON_HOME").map(|it| (it, 0)));
+            let homes = HOMES.map(|(home, depth)| (expand_tilde(home), depth));
+            let kept = homes.into_iter().chain(named("WORKON_HOME").map(|it| (it, 0)));
             let kept = kept.flat_map(|(home, depth)| {
                 walkdir::WalkDir::new(home).min_depth(depth + 1).max_depth(depth + 1)
             });
@@ -165,8 +159,7 @@ impl Workspace {
     /// Copies the project's environments that a shell line names and that nothing else has shown.
     pub(super) fn follow_python_named_in(&self, line: &str, environment: &mut Environment) -> Result<()> {
         let checkout = self.slot.pool.repo().users_checkout();
-        let words = line.split(|char: char| char.is_whitespace() || "'\";&|<>()=".contains(char));
-        for (prefix, _) in words.filter_map(|word| word.split_once(&format!("/{BIN}/"))) {
+        for (prefix, _) in words(line).filter_map(|word| word.split_once(&format!("/{BIN}/"))) {
             let dir = real_path(
                 &checkout.root().join(expand_tilde(&prefix.replace("$HOME", "~").replace("${HOME}", "~"))),
             );
@@ -192,7 +185,7 @@ impl Workspace {
             {
                 let Some(text) = thin(&to).filter(|_| thin(&from).is_none()) else { continue };
                 let mut copier = self.copier();
-                copier.copy(&from, &to, Need::Dependency)?;
+                copier.copy(&from, &to, CopyReason::Dependency)?;
                 let hook = text.rfind("exec(open(").filter(|_| copier.too_large.is_empty());
                 records::create(
                     &to.join(PATH_FILE),
@@ -283,10 +276,8 @@ impl Workspace {
         records::create(&dir.join(COPY_MARKER), "")?;
         fs::create_dir(dir.join(BIN)).at(dir)?;
         for (own, users) in packages {
-            let users = users
-                .as_ref()
-                .map(|users| format!("site.addsitedir({}); ", literal(users)))
-                .unwrap_or_default();
+            let users =
+                users.as_ref().map_or(String::new(), |it| format!("site.addsitedir({}); ", literal(it)));
             let line = format!(
                 "import site; {users}exec(open({}).read(), {{\"__name__\": \"hook\"}})\n",
                 literal(&hook)

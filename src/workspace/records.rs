@@ -74,8 +74,12 @@ pub fn remove(path: &Path) -> Result<()> {
     }
     // Some build tools make their caches read-only.
     os::allow_removal(path).at(path)?;
-    list(path)?.iter().try_for_each(|entry| remove(entry))?;
+    remove_all(list(path)?)?;
     fs::remove_dir(path).at(path)
+}
+
+pub fn remove_all<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<()> {
+    paths.into_iter().try_for_each(|path| remove(path.as_ref()))
 }
 
 /// A directory for files that are not finished, which goes when it is dropped.

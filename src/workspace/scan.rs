@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::Files;
 use super::git::{Oid, call_in};
-use super::program::{fields, together};
+use super::program::{fields, in_parallel};
 use super::{Result, os};
 
 /// In the user's checkout, an untracked file above this size is not stored.
@@ -77,7 +77,7 @@ impl Files<'_> {
         let mut listing = self.call(&["ls-files", "-z", "--others", "--exclude-standard"]);
         let comparing =
             self.call(&["diff-files", "-z", "--name-status", "--no-renames", "--ignore-submodules"]);
-        let (listed, compared) = together(|| listing.output(), || comparing.run());
+        let (listed, compared) = in_parallel(|| listing.output(), || comparing.run());
         let (listed, compared, mut found) = (listed?, compared?, Differences::default());
         if !listed.status.success() {
             return Err(listing.failure(&listed));

@@ -17,7 +17,7 @@ const MARK: &str = "YPI_SETUP";
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
-struct Done {
+struct SetupRecord {
     command: String,
     /// The ignored files and directories that it added.
     outputs: Vec<PathBuf>,
@@ -31,7 +31,7 @@ impl Workspace {
 
     /// What the command wrote for an earlier child, unless a child has changed it; then it will run again.
     pub(super) fn valid_setup_outputs(&self) -> Result<Vec<PathBuf>> {
-        let Some(done) = records::read::<Done>(&self.setup_record())? else { return Ok(Vec::new()) };
+        let Some(done) = records::read::<SetupRecord>(&self.setup_record())? else { return Ok(Vec::new()) };
         let is_cache = |entry: &walkdir::DirEntry| {
             ["__pycache__", ".cache"].iter().any(|name| entry.file_name() == *name)
         };
@@ -97,13 +97,7 @@ impl Workspace {
         }
         // Copies of Python environments are made anew for each child, so what it installed there would be gone.
         let default = self.slot.state("python").join("default");
-        if environment
-            .python
-            .iter()
-            .map(|(_, copy)| copy)
-            .chain([&default])
-            .any(|copy| has_own_packages(copy))
-        {
+        if has_own_packages(&default) || environment.python.iter().any(|(_, copy)| has_own_packages(copy)) {
             return Ok(());
         }
         let (files, provided) = (self.slot.files()?, self.provided()?);
@@ -116,7 +110,7 @@ impl Workspace {
         }
         records::write(
             &self.setup_record(),
-            &Done { command: command.clone(), outputs, ended: SystemTime::now() },
+            &SetupRecord { command: command.clone(), outputs, ended: SystemTime::now() },
         )
     }
 }

@@ -9,7 +9,7 @@ use super::discards::COMMAND_LOG;
 use super::environment::{Environment, named_paths, replace_paths};
 use super::error::{At, listed};
 use super::git::{Git, config_home, directory_of_jj};
-use super::program::together;
+use super::program::in_parallel;
 use super::wrapper::WORKSPACE;
 use super::{Result, Workspace, os, records};
 use crate::base::home::{expand_tilde, real_path};
@@ -82,7 +82,7 @@ impl Workspace {
     pub(super) fn project_paths(&self) -> Vec<(String, String)> {
         let (repo, text) = (self.slot.pool.repo(), |path: &Path| path.to_string_lossy().into_owned());
         let mut tops =
-            vec![text(&self.surroundings.source), text(repo.root()), text(repo.users_checkout().root())];
+            vec![text(&self.extra_files.source), text(repo.root()), text(repo.users_checkout().root())];
         tops.dedup();
         tops.into_iter().map(|top| (top, text(self.root()))).collect()
     }
@@ -91,12 +91,12 @@ impl Workspace {
         let (options, mut environment, mut copier) =
             (&self.slot.pool.0.options, self.map_variables(), self.copier());
         let ((interpreter, has_jj), inside) =
-            together(|| (self.find_interpreter(), self.copy_jj_settings()), || self.provide(&mut copier));
+            in_parallel(|| (self.find_interpreter(), self.copy_jj_settings()), || self.provide(&mut copier));
         self.follow_python(&inside?, interpreter, &mut environment)?;
         self.follow_cargo(&mut copier, &mut environment)?;
         self.report_too_large(&copier.too_large)?;
-        if !self.surroundings.large.is_empty() {
-            let names = listed(&self.surroundings.large);
+        if !self.extra_files.large.is_empty() {
+            let names = listed(&self.extra_files.large);
             self.tell_child(&format!("These untracked files are large, so each is copied here only when a command names it: {names}."))?;
         }
         self.link_siblings(&mut environment)?;

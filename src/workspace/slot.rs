@@ -61,7 +61,7 @@ impl Pool {
         let lock = Lock::wait(&slot.lock_file())?;
         match fs::create_dir_all(&slot.root).at(&slot.root) {
             Ok(()) => Ok((slot, lock)),
-            Err(error) => slot.give_up(error),
+            Err(error) => slot.destroy_and_fail(error),
         }
     }
 
@@ -131,13 +131,13 @@ impl Slot {
     /// Returns the slot, whose work is safe elsewhere, to the pool. It is removed if the pool is full,
     /// or if it has no tree that is worth keeping.
     pub fn release(&self) -> Result<()> {
-        self.pool.inherit(self)?.map(|inner| inner.dissolve()).transpose()?;
+        self.pool.take_over_inner_changes(self)?.map(|inner| inner.remove()).transpose()?;
         records::remove(&self.lease_file())?;
         if self.dir.join("index").exists() && !self.dir.join("single-use").exists() && !self.is_registered() {
             let mut private = records::list(&self.dir.join("w"))?;
             private.retain(|path| *path != self.root);
             private.extend([self.state(""), self.root.join(".git"), self.root.join(".jj")]);
-            private.iter().try_for_each(|path| records::remove(path))?;
+            records::remove_all(private)?;
             let _counting = self.pool.lock("idle")?;
             if self.pool.slots()?.iter().filter(|(_, idle)| *idle).count() < self.pool.0.options.max_idle {
                 return records::write(&self.idle_file(), &Idle { kind: self.pool.repo().kind() });
@@ -147,7 +147,7 @@ impl Slot {
     }
 
     pub fn destroy(&self) -> Result<()> {
-        self.pool.inherit(self)?.map(|inner| inner.dissolve()).transpose()?;
+        self.pool.take_over_inner_changes(self)?.map(|inner| inner.remove()).transpose()?;
         records::remove(&self.idle_file())?;
         records::remove(&self.lease_file())?;
         // The files go first, as a full disk has no room for jj's record of this.
@@ -165,14 +165,12 @@ impl Slot {
             return self.pool.jj().forget_workspace(self);
         }
         let _only_one = self.pool.lock("worktrees")?;
-        call_in(repo, repo.root(), &["worktree", "remove", "--force", "--force"])
-            .arg(&self.root)
-            .run()
-            .map(drop)
+        let remove = call_in(repo, repo.root(), &["worktree", "remove", "--force", "--force"]);
+        remove.arg(&self.root).run().map(drop)
     }
 
     /// Removes a slot that could not be prepared, and fails with the reason.
-    pub fn give_up<T>(&self, reason: Error) -> Result<T> {
+    pub fn destroy_and_fail<T>(&self, reason: Error) -> Result<T> {
         self.destroy().ok();
         Err(reason)
     }

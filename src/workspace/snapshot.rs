@@ -1,5 +1,5 @@
 //! What a child starts from. A [`Snapshot`] is a commit that no branch points to, with the
-//! [`History`] that the child's git shows. [`Latest`] lets siblings share one scan.
+//! [`History`] that the child's git shows. [`LatestSnapshot`] lets siblings share one scan.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::git::{Commit, Oid};
-use super::program::{Call, together};
+use super::program::{Call, in_parallel};
 use super::records::{self, Lock};
 use super::slot::Slot;
 use super::snapshot_files::TreeReader;
@@ -51,7 +51,7 @@ impl History {
 
 /// What a workspace gets beside the files of a commit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct ExtraFiles {
     /// Where installed dependencies and other ignored files come from.
     pub source: PathBuf,
     /// The user's untracked files that are too large for a snapshot, largest first.
@@ -67,36 +67,36 @@ pub struct Surroundings {
 
 /// Files frozen at one moment. Clones share everything.
 #[derive(Clone)]
-pub struct Snapshot(pub(super) Arc<Frozen>);
+pub struct Snapshot(pub(super) Arc<SnapshotState>);
 
-pub(super) struct Frozen {
+pub(super) struct SnapshotState {
     /// What the child's change is measured against.
     pub base: Commit,
     /// An unapplied change on `base` that the child goes on with, and the files that it holds.
     pub resumes: Option<(ChangeId, Oid)>,
     pub history: History,
-    pub surroundings: Surroundings,
+    pub extra_files: ExtraFiles,
     pub reader: Mutex<Option<TreeReader>>,
     /// Whether the pool's own store has all that `base` adds to the user's HEAD.
     is_retained: Mutex<bool>,
-    pub directory: Directory,
+    pub directory: SnapshotDirectory,
 }
 
 /// Holds the files that were read, and a copy of the parent's index. While it exists, clean-up
 /// leaves the pool's objects alone.
-pub(super) struct Directory {
+pub(super) struct SnapshotDirectory {
     pub slot: Slot,
     _alive: Lock,
 }
 
-impl Drop for Directory {
+impl Drop for SnapshotDirectory {
     fn drop(&mut self) {
         // Recovery removes it otherwise.
         self.slot.destroy().ok();
     }
 }
 
-impl Directory {
+impl SnapshotDirectory {
     fn new(pool: &Pool, parents_index: Option<&Path>) -> Result<Self> {
         let (slot, _alive) = pool.new_slot("read")?;
         let directory = Self { slot, _alive };
@@ -108,7 +108,7 @@ impl Directory {
         self.slot.dir.join("staged")
     }
 
-    fn freeze(self, tree: Oid, history: History, surroundings: Surroundings) -> Result<Snapshot> {
+    fn freeze(self, tree: Oid, history: History, extra_files: ExtraFiles) -> Result<Snapshot> {
         let base = match &history.head {
             Some(head) if head.tree == tree => head.clone(),
             head => {
@@ -116,7 +116,7 @@ impl Directory {
                 self.slot.pool.git()?.commit(&tree, parent, "Uncommitted files of the parent", now())?
             }
         };
-        Ok(self.hold(base, None, history, surroundings))
+        Ok(self.hold(base, None, history, extra_files))
     }
 
     fn hold(
@@ -124,18 +124,12 @@ impl Directory {
         base: Commit,
         resumes: Option<(ChangeId, Oid)>,
         history: History,
-        surroundings: Surroundings,
+        extra_files: ExtraFiles,
     ) -> Snapshot {
         let (reader, is_retained) = Default::default();
-        Snapshot(Arc::new(Frozen {
-            base,
-            resumes,
-            history,
-            surroundings,
-            reader,
-            is_retained,
-            directory: self,
-        }))
+        let frozen =
+            SnapshotState { base, resumes, history, extra_files, reader, is_retained, directory: self };
+        Snapshot(Arc::new(frozen))
     }
 }
 
@@ -167,9 +161,9 @@ impl Snapshot {
 
 /// The latest snapshot of one directory while a child uses it, and when its scan began.
 #[derive(Default)]
-pub(super) struct Latest(Mutex<Option<(Instant, Weak<Frozen>)>>);
+pub(super) struct LatestSnapshot(Mutex<Option<(Instant, Weak<SnapshotState>)>>);
 
-impl Latest {
+impl LatestSnapshot {
     fn take(&self, not_before: Instant, scan: impl FnOnce() -> Result<Snapshot>) -> Result<Snapshot> {
         let mut latest = self.0.lock();
         let recent = latest.as_ref().filter(|(began, _)| *began > not_before);
@@ -202,20 +196,20 @@ impl Pool {
 
     fn snapshot_checkout(&self) -> Result<Snapshot> {
         let (git, has_git) = (self.git()?, self.repo().has_git());
-        let directory = Directory::new(self, Some(&*git.dir.join("index")).filter(|_| has_git))?;
+        let directory = SnapshotDirectory::new(self, Some(&*git.dir.join("index")).filter(|_| has_git))?;
         let history = || match has_git {
             true => History::read(|args| git.call(args)),
             false => Ok(self.jj().parent()?.map(|head| History::at(&head, None)).unwrap_or_default()),
         };
-        let (history, scan) = together(history, || self.scan_checkout());
+        let (history, scan) = in_parallel(history, || self.scan_checkout());
         let scan = scan?;
         let large = scan.large.iter().filter_map(|path| path.to_str().map(String::from)).collect();
-        directory.freeze(scan.tree, history?, Surroundings { large, ..self.surroundings() })
+        directory.freeze(scan.tree, history?, ExtraFiles { large, ..self.extra_files() })
     }
 
     fn snapshot_workspace(&self, parent: &Workspace) -> Result<Snapshot> {
         let (tree, lease) = (parent.scan()?.tree, parent.lease()?);
-        let (mut history, mut surroundings) = (lease.history(), lease.surroundings);
+        let (mut history, mut extra_files) = (lease.history(), lease.extra_files);
         let mut index = parent.snapshot.lock().as_ref().map(|it| it.0.directory.index());
         // A parent that has wrecked its repository passes on the history that it started with.
         if parent.had_shell()
@@ -225,27 +219,27 @@ impl Pool {
                 self.git()?.retain(|args| parent.slot.own_git(args), &head.id, history.users_head_id())?;
             }
             history = History { users_head: history.users_head, ..own };
-            surroundings.parents_git = Some(parent.root().join(".git"));
+            extra_files.parents_git = Some(parent.root().join(".git"));
             index = Some(parent.root().join(".git/index"));
         }
         if parent.is_prepared() {
-            (surroundings.source, surroundings.is_target) = (parent.root().to_owned(), false);
+            (extra_files.source, extra_files.is_target) = (parent.root().to_owned(), false);
         }
-        Directory::new(self, index.as_deref())?.freeze(tree, history, surroundings)
+        SnapshotDirectory::new(self, index.as_deref())?.freeze(tree, history, extra_files)
     }
 
     /// The files of an unapplied change. The change made from them holds both and replaces it.
     pub fn snapshot_of(&self, id: &ChangeId) -> Result<Snapshot> {
-        let directory = Directory::new(self, None)?;
+        let directory = SnapshotDirectory::new(self, None)?;
         let Change { id, stored, .. } = self.unapplied(id)?;
         Ok(match stored.workspace {
             Some(was) => {
-                let surroundings = Surroundings { large: was.large, ..self.surroundings() };
-                directory.hold(was.base, Some((id, was.tree)), was.history, surroundings)
+                let extra_files = ExtraFiles { large: was.large, ..self.extra_files() };
+                directory.hold(was.base, Some((id, was.tree)), was.history, extra_files)
             }
             None => {
                 let history = History::at(&stored.base, None);
-                directory.hold(stored.base, Some((id, stored.result.tree)), history, self.surroundings())
+                directory.hold(stored.base, Some((id, stored.result.tree)), history, self.extra_files())
             }
         })
     }
@@ -253,16 +247,16 @@ impl Pool {
     /// The files of `base`, for work on `target`, whose tip is `tip`.
     pub(super) fn snapshot_on(&self, target: &str, tip: &Commit, base: Commit) -> Result<Snapshot> {
         let branch = (self.repo().kind() == Kind::Git).then(|| format!("refs/heads/{target}"));
-        Ok(Directory::new(self, None)?.hold(
+        Ok(SnapshotDirectory::new(self, None)?.hold(
             base,
             None,
             History::at(tip, branch),
-            Surroundings { is_target: true, ..self.surroundings() },
+            ExtraFiles { is_target: true, ..self.extra_files() },
         ))
     }
 
-    fn surroundings(&self) -> Surroundings {
-        Surroundings {
+    fn extra_files(&self) -> ExtraFiles {
+        ExtraFiles {
             source: self.repo().root().to_owned(),
             large: Vec::new(),
             parents_git: None,

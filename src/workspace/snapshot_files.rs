@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout};
+use std::process::{Child, ChildStdin, ChildStdout};
 
 use super::error::At;
 use super::git::{EXECUTABLE, Git, LINK, Oid, SUBMODULE, TREE};
@@ -27,6 +27,7 @@ impl TreeEntry {
 /// Reads objects through one `git cat-file` process, and remembers the directories that it has seen.
 pub struct TreeReader {
     process: Child,
+    questions: ChildStdin,
     answers: BufReader<ChildStdout>,
     directories: HashMap<String, HashMap<Vec<u8>, TreeEntry>>,
 }
@@ -41,16 +42,13 @@ impl TreeReader {
     fn start(git: &Git) -> Result<Self> {
         let mut process = git.call(&["cat-file", "--batch"]).env("GIT_NO_LAZY_FETCH", "1").start()?;
         let answers = BufReader::new(process.stdout.take().expect("the output of a call is a pipe"));
-        Ok(Self { process, answers, directories: HashMap::new() })
+        let questions = process.stdin.take().expect("the input of a started call is a pipe");
+        Ok(Self { process, questions, answers, directories: HashMap::new() })
     }
 
     /// `None` for an object that a partial clone has not fetched.
     fn content(&mut self, id: &Oid) -> io::Result<Option<Vec<u8>>> {
-        self.process
-            .stdin
-            .as_ref()
-            .map(|mut asking| asking.write_all(format!("{id}\n").as_bytes()))
-            .transpose()?;
+        self.questions.write_all(format!("{id}\n").as_bytes())?;
         let mut header = String::new();
         if self.answers.read_line(&mut header)? == 0 {
             return Err(io::Error::other("git cat-file has ended"));
@@ -118,7 +116,7 @@ impl Snapshot {
                 Some(os::path_from(&self.with_reader(|reader| reader.content(&id)).ok()??))
             }
             Some(TreeEntry { mode: SUBMODULE, .. }) | None => {
-                fs::read_link(self.0.surroundings.source.join(path)).ok()
+                fs::read_link(self.0.extra_files.source.join(path)).ok()
             }
             Some(_) => None,
         }
@@ -168,7 +166,7 @@ impl Snapshot {
                 let is_unchanged = deltas.iter().all(|delta| !delta.path.starts_with(path));
                 Ok(is_unchanged.then(|| pool.repo().root().join(path)))
             }
-            Some(TreeEntry { mode: SUBMODULE, .. }) => Ok(Some(self.0.surroundings.source.join(path))),
+            Some(TreeEntry { mode: SUBMODULE, .. }) => Ok(Some(self.0.extra_files.source.join(path))),
             Some(_) if copy.exists() => Ok(Some(copy)),
             Some(_) => {
                 // A sibling may be reading the same file.
@@ -178,7 +176,7 @@ impl Snapshot {
                 records::present(fs::rename(&draft, &copy)).at(&copy)?;
                 Ok(Some(copy))
             }
-            None => Ok(Some(pool.left_out_file(&self.0.surroundings, path)?.unwrap_or(copy))),
+            None => Ok(Some(pool.left_out_file(&self.0.extra_files, path)?.unwrap_or(copy))),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Reads and moves the branch or bookmark that work lands on.
 //!
 //! The move is a compare-and-swap. If the target is checked out, the files there follow afterwards;
-//! a [`Move`] on disk spans both steps, so that the next start completes what a kill interrupted.
+//! a [`TargetMove`] on disk spans both steps, so that the next start completes what a kill interrupted.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -31,7 +31,7 @@ const OPERATIONS: [(&str, &str); 6] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-struct Move {
+struct TargetMove {
     target: String,
     from: Commit,
     to: Commit,
@@ -59,10 +59,7 @@ impl Pool {
     pub fn contains(&self, target: &str, commit: &Oid) -> Result<bool> {
         let (git, tip) = (self.git()?, self.tip(target)?);
         let Some(commit) = git.resolve(commit.as_str())? else { return Ok(false) };
-        Ok(git
-            .call(&["merge-base", "--is-ancestor", commit.id.as_str(), tip.id.as_str()])
-            .answer()?
-            .is_some())
+        Ok(git.call(&["merge-base", "--is-ancestor", &commit.id.0, &tip.id.0]).answer()?.is_some())
     }
 
     /// Moves the target to the candidate, and with it the files of a checkout that is on the target.
@@ -70,7 +67,7 @@ impl Pool {
     pub fn advance(&self, candidate: &Candidate) -> Result<()> {
         let _only_one = self.lock("apply")?;
         self.complete_move()?;
-        let step = Move {
+        let step = TargetMove {
             target: candidate.target.clone(),
             from: candidate.tip.clone(),
             to: Commit { id: candidate.commit()?.clone(), tree: candidate.merged.tree.clone() },
@@ -94,7 +91,7 @@ impl Pool {
     }
 
     /// As after the user's own commit, its outcome changes nothing.
-    fn run_post_commit(&self, step: &Move) {
+    fn run_post_commit(&self, step: &TargetMove) {
         let checkout = (self.repo().kind() == Kind::Git).then(|| self.checkout_on(&step.target, &step.to.id));
         if let Some(Ok(Some(checkout))) = checkout {
             let (repo, args) = (checkout.repo(), ["hook", "run", "--ignore-missing", "post-commit"]);
@@ -111,7 +108,7 @@ impl Pool {
 
     fn complete_move(&self) -> Result<()> {
         let journal = self.path("move.json");
-        let Some(step) = records::read::<Move>(&journal)? else { return Ok(()) };
+        let Some(step) = records::read::<TargetMove>(&journal)? else { return Ok(()) };
         if self.tip(&step.target).is_ok_and(|tip| tip == step.to) {
             self.follow(&step)?;
         }
@@ -195,16 +192,8 @@ impl Pool {
             }
             Kind::Jj => {
                 let name = format!("exact:{}", quoted(target));
-                self.as_user(&[
-                    "bookmark",
-                    "move",
-                    &name,
-                    "--allow-backwards",
-                    "--from",
-                    &from.0,
-                    "--to",
-                    &to.0,
-                ])
+                let range = ["--allow-backwards", "--from", &from.0, "--to", &to.0];
+                self.as_user(&[&["bookmark", "move", &name][..], &range].concat())
             }
         };
         match self.tip(target)?.id {
@@ -215,7 +204,7 @@ impl Pool {
     }
 
     /// Brings a checkout of the target up to date after the move. Repeating it does no harm.
-    fn follow(&self, step: &Move) -> Result<()> {
+    fn follow(&self, step: &TargetMove) -> Result<()> {
         let Some(checkout) = self.checkout_on(&step.target, &step.from.id)? else { return Ok(()) };
         let to = step.to.id.as_str();
         if self.repo().kind() == Kind::Jj {
@@ -231,7 +220,7 @@ impl Pool {
         let stage = |from: &Commit, to: &Commit| {
             let lines = Delta::index_info(&files.git.deltas(&from.tree, &to.tree)?);
             let args = ["update-index", "--add", "--replace", "-z", "--index-info"];
-            patiently(|| files.git.repository_call(&args).input(lines.clone()).run())
+            with_retries(|| files.git.repository_call(&args).input(lines.clone()).run())
         };
         stage(&step.from, &step.to)?;
         let rest = files.remaining(&step.from.tree, &step.to.tree, &now)?;
@@ -253,7 +242,7 @@ impl Pool {
 }
 
 /// Waits a little for an editor or a shell prompt that has the user's index locked.
-fn patiently<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+fn with_retries<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
     (0..10).fold(attempt(), |outcome, _| {
         outcome.or_else(|_| {
             std::thread::sleep(Duration::from_millis(200));

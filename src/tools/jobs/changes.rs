@@ -12,7 +12,7 @@ use crate::base::record::{Access, ChangeRef};
 use crate::base::tool_output::ToolOutput;
 use crate::text::plural;
 use crate::tools::Call;
-use crate::workspace::Change;
+use crate::workspace::{Change, Pool};
 
 /// The changes that `id` stands for: a child's, those of a map's pieces, or one by its own id.
 async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
@@ -29,7 +29,7 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
         },
     };
     let several = names.len() > 1;
-    let find = move |pool: &crate::workspace::Pool| {
+    let find = move |pool: &Pool| {
         // Some of a map's changes may have been discarded one by one.
         names.iter().map(|name| pool.change(name)).filter(|found| found.is_ok() || !several).collect()
     };
@@ -50,11 +50,8 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
 pub(super) async fn diff(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fault> {
     let changes = changes(call, id).await?;
     let listed: Vec<_> = changes.iter().map(ChangeRef::from).collect();
-    let diff: String = call
-        .supervisor
-        .isolation
-        .with_pool(move |pool| changes.iter().map(|change| pool.diff(&change.id)).collect())
-        .await?;
+    let read = move |pool: &Pool| changes.iter().map(|change| pool.diff(&change.id)).collect();
+    let diff: String = call.supervisor.isolation.with_pool(read).await?;
     Ok(ToolOutput::new(
         call.supervisor.config.fit(&diff, 2 * MOST_SHARE, "patch.diff"),
         json!({ "diff": diff, "changes": listed }),
@@ -97,11 +94,8 @@ fn may_write(call: &Arc<Call>) -> Result<(), Fault> {
 pub(super) async fn discard(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fault> {
     may_write(call)?;
     let changes = changes(call, id).await?;
-    let gone: Vec<Change> = call
-        .supervisor
-        .isolation
-        .with_pool(move |pool| changes.iter().map(|change| pool.discard(&change.id)).collect())
-        .await?;
+    let discard = move |pool: &Pool| changes.iter().map(|change| pool.discard(&change.id)).collect();
+    let gone: Vec<Change> = call.supervisor.isolation.with_pool(discard).await?;
     let gone = join_all(gone.iter().map(|change| note_change(call, change, false))).await;
     Ok(ToolOutput::new(format!("Discarded {}.", plural(gone.len(), "change")), json!({ "changes": gone })))
 }

@@ -106,12 +106,9 @@ async fn list(call: &Arc<Call>) -> Result<ToolOutput, Fault> {
         };
         earlier.retain(|change| !change.applied && !listed(change));
     }
-    lines.extend(
-        earlier
-            .iter()
-            .take(LISTED)
-            .map(|change| format!("earlier · {} · {}", describe_change(&change.into()), change.description)),
-    );
+    for change in earlier.iter().take(LISTED) {
+        lines.push(format!("earlier · {} · {}", describe_change(&change.into()), change.description));
+    }
     let text = if lines.is_empty() { "No children and no changes.".to_owned() } else { lines.join("\n") };
     Ok(ToolOutput::new(
         text,
@@ -157,20 +154,14 @@ async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
     let Some(outcomes) = call.scope.stop.run_until_cancelled(all).await else {
         for job in claimed {
             if !call.agent.inbox.unclaim(&job.record().id) {
-                let text = job.outcome().await.as_message(
-                    &call.supervisor.config,
-                    &call.supervisor.meter.ledger,
-                    room,
-                );
+                let outcome = job.outcome().await;
+                let text = outcome.as_message(call.supervisor.present(&outcome, room));
                 call.agent.inbox.post(&call.supervisor.host, &call.agent.id, text, false).await;
             }
         }
         return Err(Fault::new("Cancelled"));
     };
-    let outputs: Vec<_> = outcomes
-        .iter()
-        .map(|outcome| outcome.present(&call.supervisor.config, &call.supervisor.meter.ledger, room))
-        .collect();
+    let outputs: Vec<_> = outcomes.iter().map(|outcome| call.supervisor.present(outcome, room)).collect();
     let texts: Vec<_> = outputs.iter().map(|output| output.text.as_str()).collect();
     Ok(ToolOutput {
         text: if texts.is_empty() { "Nothing is running.".to_owned() } else { texts.join("\n\n") },

@@ -136,11 +136,8 @@ impl Mapping {
                             .into(),
                         );
                     }
-                    self.node
-                        .record
-                        .lock()
-                        .piece_changes
-                        .extend(row.change.as_ref().map(|change| change.id.clone()));
+                    let change = row.change.as_ref().map(|change| change.id.clone());
+                    self.node.record.lock().piece_changes.extend(change);
                     results
                         .push(row)
                         .map_err(|error| Fault::new(format!("Cannot write the results file: {error}")))?;

@@ -214,12 +214,8 @@ async fn afford(
         Ok::<_, split::Error>(Size { count, bytes })
     })
     .await?;
-    match call
-        .supervisor
-        .meter
-        .with_consent(&call.account, || std::future::ready(fits(Size { count, bytes })))
-        .await
-    {
+    let check = || std::future::ready(fits(Size { count, bytes }));
+    match call.supervisor.meter.with_consent(&call.account, check).await {
         Err(Refusal::Exceeded(exceeded)) => {
             let (size, name) = (
                 format!("{}, {:.1} MB", plural(count as usize, "piece"), bytes as f64 / 1e6),

@@ -64,11 +64,7 @@ impl Mapping {
             }
             answers = read()?;
             if results.rows == 1 {
-                return answers
-                    .next()
-                    .transpose()
-                    .map(|row| row.unwrap_or_default().answer)
-                    .map_err(Failure::of);
+                return Ok(answers.next().transpose().map_err(Failure::of)?.unwrap_or_default().answer);
             }
             if results.rows >= count && round > 1 {
                 let fault = Fault::new("reduce cannot finish: no two answers fit the window together");

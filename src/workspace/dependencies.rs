@@ -14,50 +14,18 @@ use super::python::is_environment;
 use super::{Result, Workspace, os, records};
 
 const DEPENDENCIES: [&str; 6] = ["node_modules", "vendor", ".yarn", ".pnp.cjs", ".pnp.loader.mjs", ".bundle"];
-const OUTPUT_DIRECTORIES: [&str; 12] = [
-    "dist",
-    "build",
-    "out",
-    "lib",
-    "es",
-    "esm",
-    "cjs",
-    "target",
-    "generated",
-    "__generated__",
-    ".svelte-kit",
-    ".nuxt",
-];
+const OUTPUT_DIRECTORIES: &str =
+    "dist build out lib es esm cjs target generated __generated__ .svelte-kit .nuxt";
 /// Of code and metadata that a build writes beside the sources.
-const OUTPUT_EXTENSIONS: [&str; 20] = [
-    "egg-info",
-    "py",
-    "pyi",
-    "so",
-    "pyd",
-    "dylib",
-    "dll",
-    "node",
-    "wasm",
-    "js",
-    "mjs",
-    "cjs",
-    "ts",
-    "mts",
-    "cts",
-    "tsbuildinfo",
-    "rs",
-    "go",
-    "c",
-    "h",
-];
+const OUTPUT_EXTENSIONS: &str =
+    "egg-info py pyi so pyd dylib dll node wasm js mjs cjs ts mts cts tsbuildinfo rs go c h";
 /// A directory with one of these builds the sources at the absolute path where it was configured.
 const CONFIGURED: [&str; 3] = ["CMakeCache.txt", "build.ninja", "config.status"];
 const CACHE_DIRECTORIES: [&str; 4] = [".cache", ".gradle", ".turbo", ".parcel-cache"];
 
 /// Why something ignored is brought in. Where not all fits, the earlier kinds go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum CopyReason {
     PythonEnvironment,
     Named,
     Dependency,
@@ -81,25 +49,25 @@ pub fn is_build_cache(dir: &Path) -> bool {
         || CACHE_DIRECTORIES.iter().any(|name| dir.ends_with(name) && dir.is_dir())
 }
 
-fn need_of(path: &Path) -> Option<Need> {
+fn need_of(path: &Path) -> Option<CopyReason> {
     let is_among = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
     let is_output =
-        || match path.extension().is_some_and(|it| OUTPUT_EXTENSIONS.iter().any(|known| it == *known)) {
-            false if path.is_dir() && is_among(&OUTPUT_DIRECTORIES) => {
+        || match path.extension().is_some_and(|it| OUTPUT_EXTENSIONS.split(' ').any(|known| it == known)) {
+            false if path.is_dir() && OUTPUT_DIRECTORIES.split(' ').any(|name| path.ends_with(name)) => {
                 !is_configured(path)
                     && !records::list(path).unwrap_or_default().iter().any(|it| is_configured(it))
             }
             has_extension => has_extension,
         };
     if is_environment(path) {
-        Some(Need::PythonEnvironment)
+        Some(CopyReason::PythonEnvironment)
     } else if is_among(&DEPENDENCIES) || path.parent().is_some_and(|dir| dir.ends_with(".yarn")) {
-        Some(Need::Dependency)
+        Some(CopyReason::Dependency)
     } else if is_tagged_cache(path) {
         // Those of tox and nox hold environments with the user's code installed.
-        (!is_among(&[".tox", ".nox"])).then_some(Need::Cache)
+        (!is_among(&[".tox", ".nox"])).then_some(CopyReason::Cache)
     } else {
-        is_output().then_some(Need::Output)
+        is_output().then_some(CopyReason::Output)
     }
 }
 
@@ -112,14 +80,14 @@ pub struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    pub fn copy(&mut self, from: &Path, to: &Path, need: Need) -> Result<()> {
-        if need == Need::Cache && to.is_dir() && !to.is_symlink() {
+    pub fn copy(&mut self, from: &Path, to: &Path, need: CopyReason) -> Result<()> {
+        if need == CopyReason::Cache && to.is_dir() && !to.is_symlink() {
             return Ok(());
         }
         // A link to a directory elsewhere would be shared with the user.
         let real = dunce::canonicalize(from).unwrap_or(from.to_owned());
-        let leaves = from.is_symlink() && !real.starts_with(&self.workspace.surroundings.source);
-        let latest = (need >= Need::Output).then_some(self.before_sources);
+        let leaves = from.is_symlink() && !real.starts_with(&self.workspace.extra_files.source);
+        let latest = (need >= CopyReason::Output).then_some(self.before_sources);
         let planned =
             Mirror::plan(self.workspace, [if leaves { &real } else { from }, to], latest, self.bytes_left)?;
         match planned.filter(|it| it.bytes_to_copy <= os::free_bytes(&self.workspace.slot.dir) / 2) {
@@ -130,7 +98,7 @@ impl Copier<'_> {
             }
             None => {
                 self.too_large
-                    .push(from.strip_prefix(&self.workspace.surroundings.source).unwrap_or(from).into());
+                    .push(from.strip_prefix(&self.workspace.extra_files.source).unwrap_or(from).into());
                 records::remove(to)
             }
         }
@@ -163,7 +131,7 @@ impl Workspace {
 
     /// Returns the Python environments among what is wanted, which are not copied.
     pub(super) fn provide(&self, copier: &mut Copier) -> Result<Vec<PathBuf>> {
-        let (source, written) = (&self.surroundings.source, self.written.lock().clone());
+        let (source, written) = (&self.extra_files.source, self.written.lock().clone());
         let mut wanted = self.wanted()?;
         wanted.retain(|path, _| !written.contains(path));
         let outputs = self.valid_setup_outputs()?;
@@ -177,16 +145,18 @@ impl Workspace {
         provided.dedup();
         self.set_provided(&provided)?;
         self.exclude_from_own_git(&provided)?;
-        wanted.retain(|path, need| *need < Need::Output || !outputs.contains(path));
-        let mut wanted =
-            wanted.into_iter().chain(submodules.into_iter().map(|it| (it, Need::Named))).collect::<Vec<_>>();
+        wanted.retain(|path, need| *need < CopyReason::Output || !outputs.contains(path));
+        let mut wanted = wanted
+            .into_iter()
+            .chain(submodules.into_iter().map(|it| (it, CopyReason::Named)))
+            .collect::<Vec<_>>();
         // A directory above may be a link in the child's files.
         wanted.retain(|(path, _)| {
             crate::base::home::real_path(&self.root().join(path).with_file_name("")).starts_with(self.root())
         });
         wanted.sort_by_key(|(_, need)| *need);
         let (environments, copied): (Vec<_>, Vec<_>) =
-            wanted.into_iter().partition(|(_, need)| *need == Need::PythonEnvironment);
+            wanted.into_iter().partition(|(_, need)| *need == CopyReason::PythonEnvironment);
         copied
             .iter()
             .try_for_each(|(path, need)| copier.copy(&source.join(path), &self.root().join(path), *need))?;
@@ -202,10 +172,10 @@ impl Workspace {
         names.into_iter().try_for_each(|path| self.remove_unless_written(&path))
     }
 
-    fn wanted(&self) -> Result<BTreeMap<PathBuf, Need>> {
+    fn wanted(&self) -> Result<BTreeMap<PathBuf, CopyReason>> {
         let pool = &self.slot.pool;
         let ignore_file = self.slot.state("ignore");
-        let source = Files { root: self.surroundings.source.clone(), ignore_file, ..self.slot.files()? };
+        let source = Files { root: self.extra_files.source.clone(), ignore_file, ..self.slot.files()? };
         source.ignore([])?;
         let mut ignored = source.list(&["--others", "--ignored", "--exclude-standard", "--directory"])?;
         let untracked = source.list(&["--others", "--exclude-standard", "--directory"])?;
@@ -216,7 +186,7 @@ impl Workspace {
             .collect::<BTreeMap<_, _>>();
         self.drop_output_of_other_sources(&mut wanted)?;
         let ignored = ignored.iter().map(PathBuf::as_path).collect::<HashSet<_>>();
-        let hooks = pool.git()?.repository_setting(&["--path", "core.hooksPath"])?;
+        let hooks = pool.git()?.config(&["--path", "core.hooksPath"]).answer()?;
         let hooks = hooks.map(|dir| pool.repo().root().join(dir).to_string_lossy().into_owned());
         let variables =
             pool.repo().variables().into_iter().filter(|(name, _)| super::environment::is_mapped(name));
@@ -225,7 +195,7 @@ impl Workspace {
         for path in named.chain(self.included(&source)?) {
             let theirs = source.root.join(&path);
             if path.ancestors().any(|above| ignored.contains(above)) && theirs.symlink_metadata().is_ok() {
-                wanted.entry(path).or_insert_with(|| need_of(&theirs).unwrap_or(Need::Named));
+                wanted.entry(path).or_insert_with(|| need_of(&theirs).unwrap_or(CopyReason::Named));
             }
         }
         let home = crate::base::home::real_path(pool.0.home.path());
@@ -243,9 +213,10 @@ impl Workspace {
 
     /// A directory such as `dist` holds what the user built from the files beside it. Where those are not the
     /// target's, a check could pass on code that the target lacks.
-    fn drop_output_of_other_sources(&self, wanted: &mut BTreeMap<PathBuf, Need>) -> Result<()> {
-        let (pool, around) = (&self.slot.pool, &self.surroundings);
-        let is_built = |path: &PathBuf, need: &Need| *need == Need::Output && path.extension().is_none();
+    fn drop_output_of_other_sources(&self, wanted: &mut BTreeMap<PathBuf, CopyReason>) -> Result<()> {
+        let (pool, around) = (&self.slot.pool, &self.extra_files);
+        let is_built =
+            |path: &PathBuf, need: &CopyReason| *need == CopyReason::Output && path.extension().is_none();
         if let Some(tip) = self.lease()?.history().users_head.filter(|_| around.is_target)
             && wanted.iter().any(|(path, need)| is_built(path, need))
         {

@@ -15,7 +15,7 @@ use super::git::{Commit, Oid};
 use super::records::{self, Lock};
 use super::scan::Scan;
 use super::slot::Slot;
-use super::snapshot::{History, Latest, Surroundings, now};
+use super::snapshot::{ExtraFiles, History, LatestSnapshot, now};
 use super::{Error, Pool, PoolOptions, Repo, Result, Snapshot};
 use crate::base::home::Home;
 use crate::base::ids::{ChangeId, ChildId, RunId};
@@ -54,14 +54,14 @@ pub(super) struct Lease {
     pub history: Option<History>,
     pub resumes: Option<ChangeId>,
     #[serde(flatten)]
-    pub surroundings: Surroundings,
+    pub extra_files: ExtraFiles,
     /// Until the whole tree is checked out: the tree that holds every file that no file tool wrote.
     #[serde(default)]
     pub unfilled: Option<Oid>,
     /// Submodules of which `base` holds only the commit id.
     pub submodules: Vec<PathBuf>,
     pub since: u64,
-    pub term: Term,
+    pub term: LeaseKind,
 }
 
 impl Lease {
@@ -72,7 +72,7 @@ impl Lease {
 
 /// What becomes of a workspace when its process dies.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Term {
+pub(super) enum LeaseKind {
     /// Its edits are recovered.
     Child,
     /// It stays, under this name.
@@ -85,12 +85,12 @@ pub(super) enum Term {
 pub struct Workspace {
     pub(super) slot: Slot,
     pub(super) lease_id: String,
-    pub(super) surroundings: Surroundings,
+    pub(super) extra_files: ExtraFiles,
     /// Shows that the borrower lives. A held workspace has none.
     pub(super) alive: Mutex<Option<Lock>>,
     /// What it was lent with, until the whole tree is checked out.
     pub(super) snapshot: Mutex<Option<Snapshot>>,
-    pub(super) snapshots: Latest,
+    pub(super) snapshots: LatestSnapshot,
     /// Held while files are put into it or it is scanned.
     pub(super) filling: Mutex<()>,
     pub(super) preparing: Mutex<()>,
@@ -105,26 +105,31 @@ impl Pool {
     /// Lends a workspace for `snapshot`, in which nothing is checked out yet. If this process dies,
     /// [`Pool::recover`] finishes it.
     pub fn open(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
-        self.lend(snapshot, owner, Term::Child)
+        self.lend(snapshot, owner, LeaseKind::Child)
     }
 
     /// As [`Pool::open`], with the whole tree checked out.
     pub fn checkout(&self, snapshot: &Snapshot, owner: Owner) -> Result<Workspace> {
-        self.lend_filled(snapshot, owner, Term::Child)
+        self.lend_filled(snapshot, owner, LeaseKind::Child)
     }
 
-    pub(super) fn lend_filled(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
+    pub(super) fn lend_filled(
+        &self,
+        snapshot: &Snapshot,
+        owner: Owner,
+        term: LeaseKind,
+    ) -> Result<Workspace> {
         // Recovery removes one whose process dies before it is complete.
-        let mut workspace = self.lend(snapshot, owner, Term::Disposable)?;
+        let mut workspace = self.lend(snapshot, owner, LeaseKind::Disposable)?;
         let filled = workspace
             .fill()
             .and_then(|()| workspace.save(&Lease { term: term.clone(), ..workspace.lease()? }));
-        filled.or_else(|error| workspace.slot.give_up(error))?;
-        workspace.alive.get_mut().take_if(|_| matches!(term, Term::Held(_)));
+        filled.or_else(|error| workspace.slot.destroy_and_fail(error))?;
+        workspace.alive.get_mut().take_if(|_| matches!(term, LeaseKind::Held(_)));
         Ok(workspace)
     }
 
-    fn lend(&self, snapshot: &Snapshot, owner: Owner, term: Term) -> Result<Workspace> {
+    fn lend(&self, snapshot: &Snapshot, owner: Owner, term: LeaseKind) -> Result<Workspace> {
         snapshot.retain()?;
         let ((slot, lock), frozen) = (self.claim_slot()?, &snapshot.0);
         let lease = Lease {
@@ -132,7 +137,7 @@ impl Pool {
             base: frozen.base.clone(),
             history: Some(frozen.history.clone()),
             resumes: frozen.resumes.as_ref().map(|(change, _)| change.clone()),
-            surroundings: frozen.surroundings.clone(),
+            extra_files: frozen.extra_files.clone(),
             unfilled: Some(snapshot.tree().clone()),
             submodules: Vec::new(),
             since: now(),
@@ -142,7 +147,7 @@ impl Pool {
         let begun = fs::create_dir(slot.state("")).at(&slot.dir);
         begun
             .and_then(|()| records::write(&slot.lease_file(), &lease))
-            .or_else(|error| slot.give_up(error))?;
+            .or_else(|error| slot.destroy_and_fail(error))?;
         let workspace = Workspace::new(slot, Some(lock), &lease);
         *workspace.snapshot.lock() = Some(snapshot.clone());
         Ok(workspace)
@@ -153,10 +158,10 @@ impl Workspace {
     pub(super) fn new(slot: Slot, alive: Option<Lock>, lease: &Lease) -> Self {
         Self {
             lease_id: lease.id.clone(),
-            surroundings: lease.surroundings.clone(),
+            extra_files: lease.extra_files.clone(),
             alive: Mutex::new(alive),
             snapshot: Mutex::default(),
-            snapshots: Latest::default(),
+            snapshots: LatestSnapshot::default(),
             filling: Mutex::default(),
             preparing: Mutex::default(),
             prepared: AtomicBool::new(false),

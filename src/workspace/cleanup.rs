@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::lent::{Lease, Term};
+use super::lease::{Lease, LeaseKind};
 use super::pool::DIRECTORY;
 use super::records::{self, Lock};
 use super::slot::Slot;
@@ -35,8 +35,7 @@ pub enum LeftoverKind {
 
 impl Pool {
     /// Captures the edits that dead processes left, and returns those changes and any half applied one.
-    /// A workspace that cannot be captured now stays
-    /// for the next call; that is an error only if nothing else was recovered.
+    /// A workspace that cannot be captured now stays for the next call. That is an error only if nothing was recovered.
     pub fn recover(&self) -> Result<Vec<Change>> {
         let (mut changes, applying) = (Vec::new(), self.recover_apply());
         let mut failure =
@@ -56,10 +55,11 @@ impl Pool {
             return Ok(None);
         }
         let lease = records::read::<Lease>(&slot.lease_file())?;
-        let Some(lease) = lease.filter(|lease| lease.term != Term::Disposable && slot.root.exists()) else {
+        let Some(lease) = lease.filter(|lease| lease.term != LeaseKind::Disposable && slot.root.exists())
+        else {
             return slot.destroy().map(|()| None);
         };
-        if lease.term != Term::Child {
+        if lease.term != LeaseKind::Child {
             return Ok(None);
         }
         if let Some(change) = self.recorded()?.into_iter().find(|change| change.stored.lease == lease.id) {
@@ -73,14 +73,11 @@ impl Pool {
 
     /// Takes over the unapplied changes of a Pi that ran in `slot`, as a task's worker does. Nobody
     /// would look for them there. Returns that Pi's pool, and fails while that still needs `slot`.
-    pub(super) fn inherit(&self, slot: &Slot) -> Result<Option<Self>> {
-        let inner = Self::new(
-            self.0.home.clone(),
-            self.repo().git_checkout(slot.root.clone()),
-            self.0.options.clone(),
-        );
+    pub(super) fn take_over_inner_changes(&self, slot: &Slot) -> Result<Option<Self>> {
+        let pool_of = |repo| Self::new(self.0.home.clone(), repo, self.0.options.clone());
+        let inner = pool_of(self.repo().git_checkout(slot.root.clone()));
         let Some(repo) = records::read::<Repo>(&inner.path("repo.json"))? else { return Ok(None) };
-        let inner = Self::new(self.0.home.clone(), repo.with_env_of(self.repo()), self.0.options.clone());
+        let inner = pool_of(repo.with_env_of(self.repo()));
         let recovered = inner.recover();
         for change in inner.recorded()?.into_iter().filter(|change| !change.applied) {
             self.take_over(&inner, &change)?;
@@ -92,7 +89,7 @@ impl Pool {
     }
 
     /// Removes a pool whose checkout is about to go, but for the copies that its changes point to.
-    pub(super) fn dissolve(&self) -> Result<()> {
+    pub(super) fn remove(&self) -> Result<()> {
         self.cleanup(Duration::ZERO, true)?;
         records::remove(&self.path(if self.path("kept").exists() { "repo.json" } else { "" }))
     }
@@ -122,10 +119,7 @@ impl Pool {
             drafts.retain(|path| {
                 path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"draft-"))
             });
-            drafts
-                .iter()
-                .filter(|it| records::older_than(it, LONGEST_SCAN))
-                .try_for_each(|it| records::remove(it))?;
+            records::remove_all(drafts.iter().filter(|it| records::older_than(it, LONGEST_SCAN)))?;
             self.remove_unused_objects(age)?;
         }
         Ok(found)
@@ -145,8 +139,9 @@ impl Pool {
         if is_needed || locks.iter().any(Option::is_none) {
             return Ok(());
         }
-        let unused = [records::list(&self.path("scan"))?, records::list(&self.path("objects"))?].concat();
-        unused.iter().try_for_each(|path| records::remove(path))
+        records::remove_all(
+            [records::list(&self.path("scan"))?, records::list(&self.path("objects"))?].concat(),
+        )
     }
 
     /// Bounds the disk that checkouts no longer in use take. Runs whenever the pool grows.
