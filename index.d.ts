@@ -35,7 +35,7 @@ export declare class Core {
   /** Whether this session has ever had a child. */
   hasDelegated(): boolean
   /** The footer, and the panel of running work that no call has `drawn`. */
-  viewStatus(own: P.Own | null, drawn: string[]): { running: number; footer: P.Line; panel: P.Line[] }
+  viewStatus(own: P.UserSpend | null, drawn: string[]): { running: number; footer: P.Line; panel: P.Line[] }
   /** The reduction mode, the bytes saved and the last error. */
   viewReduction(): P.Line[]
   /** The checks of `ypi doctor`. */

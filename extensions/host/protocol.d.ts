@@ -13,6 +13,11 @@ export type ChangeId = string;
 export type ChildId = string;
 
 /**
+ * An entry of the list that `/rlm` opens. It is named after a child, a map or a change.
+ */
+export type EntryId = string;
+
+/**
  * US dollars, counted in millionths of a millionth. JSON shows it as dollars.
  */
 export type Usd = number;
@@ -445,7 +450,7 @@ export type CallView = { id: ChildId, tree: Array<Line>, diff?: Array<Line>, };
 /**
  * The user's own conversation, which no limit counts.
  */
-export type Own = { usd: Usd, model: Model | null, };
+export type UserSpend = { usd: Usd, model: Model | null, };
 
 export type Setting = { key: string, value: string, meaning: string, };
 
@@ -456,11 +461,7 @@ export type Action = "read" | "steer" | "cancel" | "diff" | "apply" | "discard";
 /**
  * The entry under the cursor.
  */
-export type Subject = {
-/**
- * A child's or a map's id, or that of a change which no listed child made.
- */
-id: ChildId, about: Array<Line>, actions: Array<Action>,
+export type Subject = { id: EntryId, about: Array<Line>, actions: Array<Action>,
 /**
  * Its changes, in words.
  */

@@ -4,7 +4,7 @@ import type { Usage } from "@earendil-works/pi-ai";
 import type { CustomEditor, Theme } from "@earendil-works/pi-coding-agent";
 import { type Component, getKeybindings, type TUI } from "@earendil-works/pi-tui";
 import type { Host } from "../host/host.ts";
-import type { Line, Own } from "../host/protocol.d.ts";
+import type { Line, UserSpend } from "../host/protocol.d.ts";
 import type { Live } from "../host/top.ts";
 import { Calls } from "./calls.ts";
 import { command } from "./command.ts";
@@ -98,7 +98,7 @@ export class Ui {
   }
 
   /** A bounded run meters the top agent too, so there it has no spend of its own. */
-  private ownSpend(): Own | null {
+  private ownSpend(): UserSpend | null {
     const { ctx, needs } = this.live;
     if (needs.metered) return null;
     const leaf = ctx.sessionManager.getLeafId();

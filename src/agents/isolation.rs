@@ -221,7 +221,7 @@ impl Isolation {
         node.scope.ended().map_or(Ok(()), Err)?;
         let description =
             if self.config.keeps_transcripts { node.record.lock().task.clone() } else { String::new() };
-        let owner = Owner { run: self.config.run.clone(), child: node.id.clone(), description };
+        let owner = Owner { run: self.config.run.clone(), child: node.id.as_str().into(), description };
         let made = async {
             let snapshot = self.snapshot_of(node).await?;
             self.with_pool(move |pool| pool.open(&snapshot, owner)).await

@@ -20,7 +20,7 @@ use crate::base::spend::Spend;
 use crate::budget::{
     Account, Billing, Ledger, PerLimit, Refusal, Request, Reservation, Slot, Throttle, Usage, WINDOW_MARGIN,
 };
-use crate::store::Pot;
+use crate::store::SharedBudget;
 
 /// An answer with less room than this is not worth its input.
 const LEAST_OUTPUT: u64 = 256;
@@ -148,16 +148,11 @@ impl OpenRequest {
 
 impl Meter {
     pub(super) fn new(config: Arc<Config>, host: Arc<dyn Host>, recorder: Arc<Recorder>) -> Self {
-        let pot =
-            config.launch.pot.clone().map(|name| Pot::new(config.home.clone(), name, config.run.clone()));
+        let shared = config.launch.shared_budget.clone();
+        let shared = shared.map(|name| SharedBudget::new(&config.home, name, config.run.clone()));
         let (ledger, Totals { spend, calls, agents, .. }) =
-            (Ledger::new(&config.settings(), pot), recorder.totals());
-        ledger.carry_over(PerLimit([
-            (spend.usd + spend.estimated_usd).0,
-            spend.counted_tokens,
-            calls,
-            agents,
-        ]));
+            (Ledger::new(&config.settings(), shared), recorder.totals());
+        ledger.carry_over(PerLimit { calls, agents, ..spend.counted() });
         Self { ledger, config, host, recorder, state: State::default() }
     }
 

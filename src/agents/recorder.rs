@@ -10,7 +10,7 @@ use crate::base::fault::Fault;
 use crate::base::home;
 use crate::base::ids::ChildId;
 use crate::base::record::{Event, Totals, now_ms};
-use crate::store::{Journal, Outlets, Run, Store};
+use crate::store::{Journal, JournalOutputs, Run, Store};
 
 pub struct Recorder {
     config: Arc<Config>,
@@ -79,13 +79,13 @@ impl Recorder {
             let report = move |fault| {
                 host.notify(format!("This run is not being recorded; its limits still hold. {fault}"))
             };
-            let outlets = Outlets {
+            let outputs = JournalOutputs {
                 temporary: (!config.keeps_transcripts).then(|| config.store_path()),
                 trace_file: config.settings().trace_file.as_deref().map(home::expand_tilde),
                 report: Box::new(report),
                 home: config.home.clone(),
             };
-            Journal::start(run, outlets)
+            Journal::start(run, outputs)
         })
     }
 }

@@ -45,11 +45,27 @@ names! {
     ChildId;
     /// A child's captured edits.
     ChangeId;
-    /// An entry of the task ledger.
+    /// One of a repository's tasks.
     TaskId;
+    /// Whose work a workspace or a change holds. It is named after a child or a task.
+    OwnerId;
+    /// An entry of the list that `/rlm` opens. It is named after a child, a map or a change.
+    EntryId;
+}
+
+impl OwnerId {
+    /// The owner as a child. That holds only if the owner's run is a Pi session's, not a task list's.
+    pub fn as_child(&self) -> ChildId {
+        self.as_str().into()
+    }
 }
 
 impl ChildId {
+    /// The id under which the agent that works on `task` is recorded.
+    pub fn of_worker(task: &TaskId) -> Self {
+        task.as_str().into()
+    }
+
     /// The `3` of `c3`: children and maps are numbered as they start. 0 for any other name.
     pub fn number(&self) -> u64 {
         self.0.get(1..).and_then(|digits| digits.parse().ok()).unwrap_or(0)

@@ -17,7 +17,7 @@ pub struct Launch {
     /// A bounded run with this id: the top agent is metered too.
     pub run: Option<RunId>,
     /// The name under which other processes share this one's limits.
-    pub pot: Option<String>,
+    pub shared_budget: Option<String>,
     /// The top agent works in a workspace of this checkout, so its shell is confined like a child's.
     pub checkout: Option<PathBuf>,
     /// No model drives the top agent; it only serves one shell command.

@@ -5,6 +5,9 @@ pub mod home;
 pub(crate) mod ids;
 pub(crate) mod launch;
 pub(crate) mod money;
+#[cfg_attr(unix, path = "os_unix.rs")]
+#[cfg_attr(windows, path = "os_windows.rs")]
+pub(crate) mod os;
 pub(crate) mod processes;
 pub(crate) mod record;
 pub(crate) mod scratch;

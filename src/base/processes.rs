@@ -1,30 +1,43 @@
-//! Ends the processes that a child's shell left behind.
+//! Looks at other processes: the ancestors of this one, and those that a child's shell left running.
 //!
-//! They are found by a variable in their environment, which outlasts `nohup`, `setsid` and the
+//! The latter are found by a variable in their environment, which outlasts `nohup`, `setsid` and the
 //! death of their parents.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
+use sysinfo::{
+    Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind,
+};
 
 /// How long processes have between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 const KILL_ROUNDS: usize = 10;
 
+/// The current state of these processes, with their environments.
+fn scan(which: ProcessesToUpdate) -> Option<System> {
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(which, true, wanted);
+    Some(system)
+}
+
+/// The live processes whose environment has `name=value`.
+fn marked<'a>(system: &'a System, name: &str, value: &str) -> Vec<&'a Process> {
+    let mark = OsString::from(format!("{name}={value}"));
+    let is_marked = |it: &&Process| it.status() != ProcessStatus::Zombie && it.environ().contains(&mark);
+    system.processes().values().filter(is_marked).collect()
+}
+
 /// Ends every process whose environment has `name=value`, and those that they start meanwhile. They
 /// get SIGTERM first, where the platform has it.
 pub fn kill_marked(name: &str, value: &str) {
-    let (mark, started) = (OsString::from(format!("{name}={value}")), Instant::now());
-    let (mut asked, mut kills) = (HashSet::new(), 0);
-    let environment = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    let (mut asked, mut kills, started) = (HashSet::new(), 0, Instant::now());
     while kills < KILL_ROUNDS {
-        let Ok(mut system) = System::new() else { return };
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, environment);
-        let is_marked = |it: &&Process| it.status() != ProcessStatus::Zombie && it.environ().contains(&mark);
-        let mut marked: Vec<_> = system.processes().values().filter(is_marked).collect();
+        let Some(system) = scan(ProcessesToUpdate::All) else { return };
+        let mut marked = marked(&system, name, value);
         if started.elapsed() >= GRACE {
             marked.retain(|process| process.kill());
             kills += 1;
@@ -38,6 +51,66 @@ pub fn kill_marked(name: &str, value: &str) {
         }
         std::thread::sleep(LOOK_AGAIN);
     }
+}
+
+/// A variable in the environment of some processes and of all that they start.
+#[derive(Debug, Clone)]
+pub struct ProcessMark(String);
+
+impl ProcessMark {
+    pub const VALUE: &str = "1";
+
+    pub fn new(name: &str) -> Self {
+        Self(format!("YPI_MARK_{name}"))
+    }
+
+    pub fn variable(&self) -> &str {
+        &self.0
+    }
+
+    pub fn kill(&self) {
+        kill_marked(&self.0, Self::VALUE);
+    }
+
+    /// Waits up to ten seconds for the marked processes to end.
+    pub fn wait(&self) {
+        let until = Instant::now() + Duration::from_secs(10);
+        let any_lives = |system| !marked(&system, &self.0, Self::VALUE).is_empty();
+        while Instant::now() < until && scan(ProcessesToUpdate::All).is_some_and(any_lives) {
+            std::thread::sleep(5 * LOOK_AGAIN);
+        }
+    }
+}
+
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub parent: Option<u32>,
+    pub session_leader: Option<u32>,
+    /// Seconds since 1970.
+    pub started: u64,
+    /// The environment that it started with, as `NAME=value`.
+    environment: Vec<String>,
+}
+
+impl ProcessInfo {
+    pub fn of(pid: u32) -> Option<Self> {
+        let system = scan(ProcessesToUpdate::Some(&[Pid::from_u32(pid)]))?;
+        let process = system.process(Pid::from_u32(pid))?;
+        let [parent, session_leader] = [process.parent(), process.session_id()].map(|it| it.map(Pid::as_u32));
+        let environment = process.environ().iter().map(|it| it.to_string_lossy().into_owned()).collect();
+        Some(Self { pid, parent, session_leader, started: process.start_time(), environment })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+/// This process's parent, then its parent, and so on.
+pub fn ancestors() -> Vec<ProcessInfo> {
+    let mut seen = HashSet::from([std::process::id()]);
+    let parent = |child: &ProcessInfo| ProcessInfo::of(child.parent.filter(|pid| seen.insert(*pid))?);
+    std::iter::successors(ProcessInfo::of(std::process::id()), parent).skip(1).collect()
 }
 
 /// This process's environment, without the variables that are not text.

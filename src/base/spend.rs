@@ -48,6 +48,16 @@ impl Spend {
         }
     }
 
+    /// What this counts against the limits on money and tokens.
+    pub fn counted(&self) -> PerLimit<u64> {
+        PerLimit {
+            budget: (self.usd + self.estimated_usd).0,
+            tokens: self.counted_tokens,
+            calls: 0,
+            agents: 0,
+        }
+    }
+
     /// The reported cost, or `None` where zero would be a guess.
     pub fn known(&self) -> Option<Usd> {
         (self.unknown == 0 || self.usd > Usd::ZERO).then_some(self.usd)
@@ -71,4 +81,34 @@ impl fmt::Display for Spend {
             Ok(())
         }
     }
+}
+
+/// One value for each of the four limits that are counted.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct PerLimit<T> {
+    /// Money, in the unit of [`Usd`].
+    pub budget: T,
+    pub tokens: T,
+    pub calls: T,
+    pub agents: T,
+}
+
+impl std::ops::Add for PerLimit<u64> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            budget: self.budget.saturating_add(other.budget),
+            tokens: self.tokens.saturating_add(other.tokens),
+            calls: self.calls.saturating_add(other.calls),
+            agents: self.agents.saturating_add(other.agents),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Balance {
+    pub used: PerLimit<u64>,
+    /// Reserved for requests in flight.
+    pub held: PerLimit<u64>,
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::limit::{Exceeded, Limit, PerLimit};
+use super::limit::{Exceeded, Limit};
+use crate::base::spend::{Balance, PerLimit};
 use crate::budget::Billing;
 
 /// Work is charged to one account and to all those above it.
@@ -13,27 +14,20 @@ pub struct Account {
     parent: Option<Arc<Account>>,
     /// Whether these are the default caps of one user prompt.
     pub(super) defaults: bool,
-    pub(super) books: Mutex<Books>,
+    pub(super) state: Mutex<AccountState>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Books {
+pub(super) struct AccountState {
     pub caps: PerLimit<Option<u64>>,
     pub own: Balance,
     /// What other processes count against the same caps.
-    pub outside: Balance,
+    pub other_processes: Balance,
     /// Default limits that the user chose not to raise.
     pub declined: PerLimit<bool>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Balance {
-    pub used: PerLimit<u64>,
-    /// Reserved for requests in flight.
-    pub held: PerLimit<u64>,
-}
-
-/// How a demand fares against one account.
+/// Whether a demand fits one account's caps.
 pub(super) enum Fit {
     Now,
     /// It would fit if the requests in flight cost nothing.
@@ -46,7 +40,7 @@ impl Account {
         Arc::new(Self {
             parent: parent.cloned(),
             defaults,
-            books: Mutex::new(Books { caps, ..Books::default() }),
+            state: Mutex::new(AccountState { caps, ..AccountState::default() }),
         })
     }
 
@@ -73,17 +67,17 @@ impl Account {
     }
 
     pub(super) fn fit(&self, demand: PerLimit<u64>, billing: Billing) -> Fit {
-        let books = self.books.lock();
+        let state = self.state.lock();
         let mut fit = Fit::Now;
         // Nothing can be reserved without a price, so reported costs stop it only once they pass the cap.
         let unknown = |limit| limit == Limit::Budget && billing == Billing::Unpriced;
         for limit in self.limits(billing).filter(|&limit| demand[limit] > 0 || unknown(limit)) {
-            let Some(cap) = books.caps[limit] else { continue };
-            let (used, needed) = (books.used(limit), demand[limit]);
+            let Some(cap) = state.caps[limit] else { continue };
+            let (used, needed) = (state.used(limit), demand[limit]);
             if used.saturating_add(needed) > cap {
                 return Fit::Never(Exceeded { limit, cap, used, needed, by_default: self.defaults });
             }
-            if needed > cap.saturating_sub(used + books.held(limit)) {
+            if needed > cap.saturating_sub(used + state.held(limit)) {
                 fit = Fit::Later;
             }
         }
@@ -92,34 +86,34 @@ impl Account {
 
     /// Whether a request in flight holds part of a cap here.
     pub(super) fn has_holds(&self, limit: Limit) -> bool {
-        self.books.lock().held(limit) > 0
+        self.state.lock().held(limit) > 0
     }
 
     /// What is left of the tightest cap in the chain, as `(left, cap)`.
     pub fn left(&self, limit: Limit, billing: Billing) -> Option<(u64, u64)> {
         let accounts = self.chain().filter(|account| account.counts(limit, billing));
         let left = accounts.filter_map(|account| {
-            let books = account.books.lock();
-            books.caps[limit].map(|cap| (cap.saturating_sub(books.used(limit)), cap))
+            let state = account.state.lock();
+            state.caps[limit].map(|cap| (cap.saturating_sub(state.used(limit)), cap))
         });
         left.min()
     }
 
     /// Changes the balance of this account and all above it, for each limit that counts there.
-    pub(super) fn book(&self, billing: Billing, change: impl Fn(&mut Balance, Limit)) {
+    pub(super) fn update_balances(&self, billing: Billing, change: impl Fn(&mut Balance, Limit)) {
         for account in self.chain() {
-            let mut books = account.books.lock();
-            account.limits(billing).for_each(|limit| change(&mut books.own, limit));
+            let mut state = account.state.lock();
+            account.limits(billing).for_each(|limit| change(&mut state.own, limit));
         }
     }
 }
 
-impl Books {
+impl AccountState {
     fn used(&self, limit: Limit) -> u64 {
-        self.own.used[limit].saturating_add(self.outside.used[limit])
+        self.own.used[limit].saturating_add(self.other_processes.used[limit])
     }
 
     fn held(&self, limit: Limit) -> u64 {
-        self.own.held[limit].saturating_add(self.outside.held[limit])
+        self.own.held[limit].saturating_add(self.other_processes.held[limit])
     }
 }

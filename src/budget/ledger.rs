@@ -1,4 +1,4 @@
-//! Decides whether a request or a child fits the limits, and books it.
+//! Decides whether a request or a child fits the limits, and counts it against them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,22 +6,22 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::account::{Account, Balance, Fit};
-use super::limit::{Exceeded, Limit, PerLimit};
+use super::account::{Account, Fit};
+use super::limit::{Exceeded, Limit};
 use crate::base::fault::Explain;
 use crate::base::settings::Settings;
-use crate::base::spend::Spend;
+use crate::base::spend::{Balance, PerLimit, Spend};
 use crate::budget::{Billing, Quote};
-use crate::store::{self, Pot};
+use crate::store::{self, SharedBudget};
 
 /// How often a waiting request looks at what other processes have settled.
-const POT_POLL: Duration = Duration::from_millis(40);
+const SHARED_POLL: Duration = Duration::from_millis(40);
 
 pub struct Ledger {
     session: Arc<Account>,
     prompt: Mutex<Arc<Account>>,
-    /// Makes each decision and its booking one step. With a pot, that step spans processes.
-    turn: Mutex<Option<Pot>>,
+    /// Locked for each decision and the change of balance that follows it, even if no budget is shared.
+    shared: Mutex<Option<SharedBudget>>,
     settled: Notify,
 }
 
@@ -30,14 +30,14 @@ pub enum Refusal {
     #[error(transparent)]
     Exceeded(#[from] Exceeded),
     #[error("Budget exceeded: the budget is shared with other runs, and their spend cannot be read")]
-    Pot(#[from] store::Error),
+    SharedBudget(#[from] store::Error),
 }
 
 impl Explain for Refusal {
     fn fix(&self) -> Option<String> {
         match self {
             Self::Exceeded(exceeded) => exceeded.fix(),
-            Self::Pot(error) => error.fix(),
+            Self::SharedBudget(error) => error.fix(),
         }
     }
 }
@@ -53,7 +53,7 @@ pub struct Reservation {
 }
 
 fn demand(quote: &Quote, cap: u64) -> PerLimit<u64> {
-    PerLimit([quote.cost(cap).0, quote.tokens(cap), 0, 0])
+    PerLimit { budget: quote.cost(cap).0, tokens: quote.tokens(cap), calls: 0, agents: 0 }
 }
 
 fn default_caps(settings: &Settings) -> PerLimit<Option<u64>> {
@@ -66,11 +66,11 @@ pub fn chosen_caps(settings: &Settings) -> PerLimit<Option<u64>> {
 }
 
 impl Ledger {
-    /// With a `pot`, the caps that the user set are shared with the other processes that use it.
-    pub fn new(settings: &Settings, pot: Option<Pot>) -> Arc<Self> {
+    /// With a `shared` budget, the caps that the user set are shared with the other processes that use it.
+    pub fn new(settings: &Settings, shared: Option<SharedBudget>) -> Arc<Self> {
         let session = Account::new(None, chosen_caps(settings), false);
         let prompt = Mutex::new(Account::new(Some(&session), default_caps(settings), true));
-        Arc::new(Self { session, prompt, turn: Mutex::new(pot), settled: Notify::new() })
+        Arc::new(Self { session, prompt, shared: Mutex::new(shared), settled: Notify::new() })
     }
 
     /// The account for work that the top agent starts now.
@@ -83,31 +83,31 @@ impl Ledger {
         *self.prompt.lock() = Account::new(Some(&self.session), default_caps(settings), true);
     }
 
-    /// Takes over limits that the user changed in the middle of a session.
+    /// Applies limits that the user changed in the middle of a session.
     pub fn follow(&self, settings: &Settings) {
-        self.session.books.lock().caps = chosen_caps(settings);
+        self.session.state.lock().caps = chosen_caps(settings);
         let (prompt, defaults) = (self.account(), default_caps(settings));
-        let mut books = prompt.books.lock();
-        books.caps = PerLimit::each(|limit| defaults[limit].and(books.caps[limit]));
+        let mut state = prompt.state.lock();
+        state.caps = PerLimit::each(|limit| defaults[limit].and(state.caps[limit]));
         self.settled.notify_waiters();
     }
 
     /// Counts what the session used before this process opened it.
     pub fn carry_over(&self, used: PerLimit<u64>) {
-        self.session.book(Billing::Metered, |balance, limit| balance.used[limit] += used[limit]);
+        self.session.update_balances(Billing::Metered, |balance, limit| balance.used[limit] += used[limit]);
     }
 
     /// Counts one more child, or refuses it.
     pub fn admit(&self, account: &Account, has_tools: bool) -> Result<(), Refusal> {
-        let demand = PerLimit([0, 0, 1, has_tools.into()]);
+        let demand = PerLimit { budget: 0, tokens: 0, calls: 1, agents: has_tools.into() };
         self.decide(|| {
             Self::afford(account, demand, Billing::Metered)?;
-            account.book(Billing::Metered, |balance, limit| balance.used[limit] += demand[limit]);
+            account.update_balances(Billing::Metered, |balance, limit| balance.used[limit] += demand[limit]);
             Ok(())
         })?
     }
 
-    /// Whether `demand` could ever fit. Nothing is booked.
+    /// Whether `demand` could ever fit. Nothing is counted.
     pub fn afford(account: &Account, demand: PerLimit<u64>, billing: Billing) -> Result<(), Refusal> {
         account.chain().try_for_each(|account| match account.fit(demand, billing) {
             Fit::Never(exceeded) => Err(exceeded.into()),
@@ -127,8 +127,8 @@ impl Ledger {
                 let (ledger, account) = (self.clone(), account.clone());
                 return Ok(Reservation { ledger, account, quote, cap, used: PerLimit::default() });
             }
-            if self.turn.lock().is_some() {
-                tokio::time::timeout(POT_POLL, settled).await.ok();
+            if self.shared.lock().is_some() {
+                tokio::time::timeout(SHARED_POLL, settled).await.ok();
             } else {
                 settled.await;
             }
@@ -154,23 +154,23 @@ impl Ledger {
             if fits(middle) { cap = middle } else { most = middle - 1 }
         }
         let held = demand(quote, cap);
-        account.book(quote.billing, |balance, limit| balance.held[limit] += held[limit]);
+        account.update_balances(quote.billing, |balance, limit| balance.held[limit] += held[limit]);
         Ok(Some(cap))
     }
 
     /// Whether the user may still be asked to raise the default that `exceeded` names.
     pub fn may_raise(account: &Account, exceeded: &Exceeded) -> bool {
-        let open = |account: &Account| account.defaults && !account.books.lock().declined[exceeded.limit];
+        let open = |account: &Account| account.defaults && !account.state.lock().declined[exceeded.limit];
         exceeded.by_default && account.chain().any(open)
     }
 
     /// Records the user's answer: `more` is added to the default, or it stays and is not asked about again.
     pub fn raise(&self, account: &Account, limit: Limit, more: Option<u64>) {
         for account in account.chain().filter(|account| account.defaults) {
-            let mut books = account.books.lock();
+            let mut state = account.state.lock();
             match more {
-                Some(more) => books.caps[limit] = books.caps[limit].map(|cap| cap.saturating_add(more)),
-                None => books.declined[limit] = true,
+                Some(more) => state.caps[limit] = state.caps[limit].map(|cap| cap.saturating_add(more)),
+                None => state.declined[limit] = true,
             }
         }
         self.settled.notify_waiters();
@@ -178,32 +178,31 @@ impl Ledger {
 
     /// Everything that this process has used and holds.
     pub fn balance(&self) -> Balance {
-        self.session.books.lock().own
+        self.session.state.lock().own
     }
 
-    /// Opens the pot ahead of the first request, which reports a failure itself.
+    /// Opens the shared budget ahead of the first request, which reports a failure itself.
     pub fn prepare(&self) {
         self.decide(|| ()).ok();
     }
 
     fn decide<T>(&self, decision: impl FnOnce() -> T) -> Result<T, store::Error> {
-        let mut turn = self.turn.lock();
-        let Some(pot) = turn.as_mut() else { return Ok(decision()) };
-        pot.update(|used, held| {
-            self.session.books.lock().outside = Balance { used: PerLimit(used), held: PerLimit(held) };
+        let shared = self.shared.lock();
+        let Some(shared) = shared.as_ref() else { return Ok(decision()) };
+        shared.update(|others, _| {
+            self.session.state.lock().other_processes = others;
             // The default budget is shared too; the default number of agents is each process's own.
-            let spent = |all: [u64; 4]| PerLimit([all[0], all[1], 0, 0]);
-            self.account().books.lock().outside = Balance { used: spent(used), held: spent(held) };
+            let [used, held] = [others.used, others.held].map(|all| PerLimit { calls: 0, agents: 0, ..all });
+            self.account().state.lock().other_processes = Balance { used, held };
             let decided = decision();
-            let own = self.balance();
-            (own.used.0, own.held.0, decided)
+            (self.balance(), decided)
         })
     }
 }
 
 impl Reservation {
     pub fn settle(mut self, spend: &Spend) {
-        self.used = PerLimit([(spend.usd + spend.estimated_usd).0, spend.counted_tokens, 0, 0]);
+        self.used = spend.counted();
     }
 }
 
@@ -211,8 +210,8 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let held = demand(&self.quote, self.cap);
         {
-            let _turn = self.ledger.turn.lock();
-            self.account.book(self.quote.billing, |balance, limit| {
+            let _deciding = self.ledger.shared.lock();
+            self.account.update_balances(self.quote.billing, |balance, limit| {
                 balance.held[limit] -= held[limit];
                 balance.used[limit] = balance.used[limit].saturating_add(self.used[limit]);
             });

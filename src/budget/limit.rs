@@ -1,4 +1,4 @@
-//! The four counted limits, and the words for reaching one.
+//! The four counted limits, and the error for reaching one.
 
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use crate::base::fault::Explain;
 use crate::base::money::Usd;
 use crate::base::settings::Settings;
+use crate::base::spend::PerLimit;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
@@ -49,13 +50,10 @@ impl Limit {
     }
 }
 
-/// One value for each limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct PerLimit<T>(pub [T; 4]);
-
 impl<T> PerLimit<T> {
     pub fn each(value: impl FnMut(Limit) -> T) -> Self {
-        Self(Limit::ALL.map(value))
+        let [budget, tokens, calls, agents] = Limit::ALL.map(value);
+        Self { budget, tokens, calls, agents }
     }
 }
 
@@ -63,13 +61,18 @@ impl<T> Index<Limit> for PerLimit<T> {
     type Output = T;
 
     fn index(&self, limit: Limit) -> &T {
-        &self.0[limit as usize]
+        [&self.budget, &self.tokens, &self.calls, &self.agents][limit as usize]
     }
 }
 
 impl<T> IndexMut<Limit> for PerLimit<T> {
     fn index_mut(&mut self, limit: Limit) -> &mut T {
-        &mut self.0[limit as usize]
+        match limit {
+            Limit::Budget => &mut self.budget,
+            Limit::Tokens => &mut self.tokens,
+            Limit::Calls => &mut self.calls,
+            Limit::Agents => &mut self.agents,
+        }
     }
 }
 

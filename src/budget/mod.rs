@@ -1,4 +1,4 @@
-//! The limits, kept as a ceiling by reservation.
+//! Enforces the limits on money, tokens, calls and agents, and on the requests in flight to a provider.
 //!
 //! Work is charged to an [`Account`]. The [`Ledger`] has one for the limits that the user set,
 //! which count over the session, and beneath it one for the defaults, which is renewed with each
@@ -13,6 +13,7 @@ mod throttle;
 
 pub use self::account::Account;
 pub use self::ledger::{Ledger, Refusal, Reservation, chosen_caps};
-pub use self::limit::{Limit, PerLimit};
+pub use self::limit::Limit;
 pub use self::model::*;
 pub use self::throttle::{Slot, Throttle};
+pub use crate::base::spend::PerLimit;

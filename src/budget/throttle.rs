@@ -1,4 +1,4 @@
-//! The requests in flight to one provider: first come, first served, fewer while it pushes back.
+//! The requests in flight to one provider: they start in order, and fewer at a time after a rate limit.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ struct State {
     round: u64,
 }
 
-/// One request's turn. Dropping it passes the turn on.
+/// The permission for one request to be in flight. Dropping it lets the next request start.
 pub struct Slot {
     throttle: Arc<Throttle>,
     round: u64,

@@ -1,23 +1,23 @@
 //! Writes a run's events from a thread of its own, in batches. A failure is reported once and
 //! never reaches the work that caused the event.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::trace_file::TraceFile;
-use super::{Run, Store};
+use super::{LazyStore, Run, Store};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
-use crate::base::record::{Event, Record, Totals};
+use crate::base::record::{Event, Totals};
 
 /// Events gather for this long, so that a busy run costs few transactions.
 const GATHER: Duration = Duration::from_millis(25);
 
 /// Where events go.
-pub struct Outlets {
+pub struct JournalOutputs {
     pub home: Home,
     /// Set when the user keeps no prompts or answers: a temporary store takes those instead.
     pub temporary: Option<PathBuf>,
@@ -37,13 +37,12 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn start(run: Run, outlets: Outlets) -> Self {
+    pub fn start(run: Run, outputs: JournalOutputs) -> Self {
         let (entries, queue) = channel();
-        let trace = outlets
-            .trace_file
-            .clone()
-            .map(|path| TraceFile::new(path, run.id.clone(), outlets.temporary.is_none()));
-        let writer = Writer { run, outlets, stores: [None, None], trace, reported: false };
+        let JournalOutputs { home, temporary, trace_file, report } = outputs;
+        let trace = trace_file.map(|path| TraceFile::new(path, run.id.clone(), temporary.is_none()));
+        let (lasting, temporary) = (LazyStore::new(Store::path(&home)), temporary.map(LazyStore::new));
+        let writer = Writer { run, home, lasting, temporary, trace, report: Some(report) };
         Self { entries, writer: std::thread::spawn(move || writer.run(&queue)).thread().clone() }
     }
 
@@ -53,15 +52,15 @@ impl Journal {
 
     /// Resolves once everything recorded so far has been written, or has failed.
     pub async fn flush(&self) {
-        self.hurry(Entry::Flush).await;
+        self.send_and_wait(Entry::Flush).await;
     }
 
-    /// Flushes, and lets go of the files.
+    /// Flushes, and closes the files.
     pub async fn close(&self) {
-        self.hurry(Entry::Close).await;
+        self.send_and_wait(Entry::Close).await;
     }
 
-    async fn hurry(&self, entry: fn(oneshot::Sender<()>) -> Entry) {
+    async fn send_and_wait(&self, entry: fn(oneshot::Sender<()>) -> Entry) {
         let (done, written) = oneshot::channel();
         self.entries.send(entry(done)).ok();
         self.writer.unpark();
@@ -71,17 +70,18 @@ impl Journal {
 
 struct Writer {
     run: Run,
-    outlets: Outlets,
-    /// The lasting store and the temporary one, once they are open.
-    stores: [Option<Store>; 2],
+    home: Home,
+    lasting: LazyStore,
+    temporary: Option<LazyStore>,
     trace: Option<TraceFile>,
-    reported: bool,
+    /// `None` once a failure has been reported.
+    report: Option<Box<dyn Fn(Fault) + Send>>,
 }
 
 impl Writer {
     fn run(mut self, queue: &Receiver<Entry>) {
         // If this fails, the first write tries again and reports it.
-        opened(&mut self.stores[0], &Store::path(&self.outlets.home)).ok();
+        self.lasting.get().ok();
         while let Ok(first) = queue.recv() {
             if matches!(first, Entry::Event(..)) {
                 std::thread::park_timeout(GATHER);
@@ -100,51 +100,38 @@ impl Writer {
             if !events.is_empty()
                 && let Err(fault) =
                     self.trace.as_mut().map_or(Ok(()), |trace| trace.append(&events)).and(self.write(&events))
-                && !std::mem::replace(&mut self.reported, true)
+                && let Some(report) = self.report.take()
             {
-                (self.outlets.report)(fault);
+                report(fault);
             }
             if closing {
-                self.stores = [None, None];
-                return;
+                // The stores are closed before those who wait are woken.
+                return drop(self);
             }
             drop(waiting);
-            if let Err(error) = crate::store::retention::prune_if_due(&self.outlets.home) {
+            if let Err(error) = super::retention::prune_if_due(&self.home) {
                 tracing::warn!(%error, "pruning failed");
             }
         }
     }
 
-    fn write(&mut self, events: &[Event]) -> Result<(), Fault> {
-        let [lasting, temporary] = &mut self.stores;
-        let Some(path) = &self.outlets.temporary else {
-            return Ok(opened(lasting, &Store::path(&self.outlets.home))?.write(&self.run, events.iter())?);
+    fn write(&self, events: &[Event]) -> Result<(), Fault> {
+        let Some(temporary) = &self.temporary else {
+            return Ok(self.lasting.get()?.write(&self.run, events)?);
         };
-        opened(temporary, path)?.write(&self.run, events.iter())?;
-        let wordless: Vec<_> = events.iter().filter_map(without_words).collect();
-        Ok(opened(lasting, &Store::path(&self.outlets.home))?.write(&self.run, wordless.iter())?)
+        temporary.get()?.write(&self.run, events)?;
+        let events: Vec<_> = events.iter().filter_map(without_text).collect();
+        Ok(self.lasting.get()?.write(&self.run, &events)?)
     }
 }
 
-fn opened<'a>(store: &'a mut Option<Store>, path: &Path) -> Result<&'a mut Store, super::Error> {
-    Ok(match store {
-        Some(store) => store,
-        closed => closed.insert(Store::open_at(path)?),
-    })
-}
-
 /// The event without anything that a user or a model wrote.
-fn without_words(event: &Event) -> Option<Event> {
+fn without_text(event: &Event) -> Option<Event> {
     match event {
         Event::Changed(record) => {
-            let record = Record {
-                task: String::new(),
-                error: None,
-                activity: None,
-                transcript: None,
-                ..*record.clone()
-            };
-            Some(Event::Changed(record.into()))
+            let mut record = record.clone();
+            (record.task, record.error, record.activity, record.transcript) = Default::default();
+            Some(Event::Changed(record))
         }
         Event::Spent { .. } => Some(event.clone()),
         Event::Answered { .. } | Event::Finished { .. } => None,

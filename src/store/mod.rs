@@ -1,28 +1,36 @@
-//! The SQLite store of runs, spend and tasks.
+//! The SQLite store of runs, spend, tasks and named conversations. All SQL is in this layer.
 //!
-//! A [`Store`] is one connection. A running Pi writes through a [`Journal`], whose thread keeps
-//! disk trouble away from the work itself. A [`Pot`] shares limits between processes.
+//! A [`Store`] is one connection. A running Pi writes through a [`Journal`], whose own thread keeps a slow or
+//! full disk from delaying the work. A [`SharedBudget`] shares limits between processes, and `retention`
+//! deletes what is old.
 
+mod conversations;
 mod journal;
-mod pot;
 pub mod retention;
 mod runs;
+mod shared_budget;
+mod tasks;
 mod trace_file;
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
-pub use self::journal::{Journal, Outlets};
-pub use self::pot::Pot;
+pub use self::journal::{Journal, JournalOutputs};
 pub use self::runs::Run;
+pub use self::shared_budget::SharedBudget;
+pub use self::tasks::{TaskColumns, TaskRows};
 use crate::base::fault::Explain;
 use crate::base::home::{self, Home};
 
 /// Entry `n` takes a store from version `n` to `n + 1`. A released entry never changes.
 const MIGRATIONS: &[&str] = &[concat!(include_str!("schema.sql"), include_str!("tasks.sql"))];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,7 +55,7 @@ impl Explain for Error {
 }
 
 pub struct Store {
-    pub(crate) db: Connection,
+    db: Connection,
 }
 
 impl Store {
@@ -66,6 +74,45 @@ impl Store {
             return Err(Error::Newer(path.to_owned(), version));
         }
         Ok(Self { db })
+    }
+
+    /// Spares the last connection that closes the wait for a checkpoint. A later connection makes it.
+    pub fn skip_checkpoint_on_close(&self) {
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
+    }
+
+    /// The first damage that SQLite's quick check finds.
+    pub fn damage(&self) -> Option<String> {
+        let verdict = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        Some(verdict.unwrap_or_else(|error| error.to_string())).filter(|verdict| verdict != "ok")
+    }
+
+    /// Commits what `work` did, unless it fails.
+    fn transaction<T, E: From<Error>>(
+        &self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Connection) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let transaction = Transaction::new_unchecked(&self.db, behavior).map_err(Error::from)?;
+        let done = work(&transaction)?;
+        transaction.commit().map_err(Error::from)?;
+        Ok(done)
+    }
+}
+
+/// A store that is opened at its first use. If that fails, the next use tries again.
+pub struct LazyStore(PathBuf, OnceCell<Store>);
+
+impl LazyStore {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path, OnceCell::new())
+    }
+
+    pub fn get(&self) -> Result<&Store> {
+        match self.1.get() {
+            Some(store) => Ok(store),
+            None => Store::open_at(&self.0).map(|store| self.1.get_or_init(|| store)),
+        }
     }
 }
 

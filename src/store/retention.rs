@@ -17,8 +17,8 @@ const IN_USE: Duration = Duration::from_secs(600);
 const RUN_AGE: Duration = DAY.saturating_mul(90);
 const ANSWER_BYTES: u64 = 256 << 20;
 
-/// The saved outputs that are older than `age`, or beyond the newest gigabyte, with their sizes.
-pub fn stale_outputs(home: &Home, age: Duration) -> Vec<(PathBuf, u64)> {
+/// The saved outputs that are older than `age`, or beyond the newest gigabyte.
+pub fn stale_outputs(home: &Home, age: Duration) -> Vec<PathBuf> {
     let entries = fs::read_dir(home.path().join("outputs")).into_iter().flatten().flatten();
     let described = entries.filter_map(|entry| {
         let metadata = entry.metadata().ok()?;
@@ -32,20 +32,18 @@ pub fn stale_outputs(home: &Home, age: Duration) -> Vec<(PathBuf, u64)> {
         newer += bytes;
         since > IN_USE && (since > age || newer > OUTPUT_BYTES)
     });
-    files.into_iter().map(|(_, path, bytes)| (path, bytes)).collect()
+    files.into_iter().map(|(_, path, _)| path).collect()
 }
 
 /// Prunes, unless some process has done so in the last ten minutes.
 pub fn prune_if_due(home: &Home) -> Result<(), store::Error> {
     let stamp = home.path().join("pruned");
-    let fresh = stamp
-        .metadata()
-        .and_then(|stamp| stamp.modified())
-        .is_ok_and(|at| at.elapsed().is_ok_and(|age| age < IN_USE));
+    let pruned_at = stamp.metadata().and_then(|stamp| stamp.modified());
+    let fresh = pruned_at.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < IN_USE));
     if fresh || !Store::path(home).exists() || fs::write(&stamp, now_ms().to_string()).is_err() {
         return Ok(());
     }
-    for (path, _) in stale_outputs(home, OUTPUT_AGE) {
+    for path in stale_outputs(home, OUTPUT_AGE) {
         fs::remove_file(path).ok();
     }
     let before = |age: Duration| now_ms().saturating_sub(age.as_millis() as u64);

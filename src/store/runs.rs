@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::TransactionBehavior::Immediate;
+use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use serde::Serialize;
 
-use super::{Error, Store};
+use super::{Result, Store};
 use crate::base::ids::RunId;
 use crate::base::record::{Event, Record, Totals, now_ms};
 
@@ -27,89 +28,75 @@ fn json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlit
     })
 }
 
-fn put_record(db: &Connection, run: &RunId, number: u64, record: &Record) -> Result<usize, Error> {
-    let mut insert = db.prepare_cached("INSERT OR REPLACE INTO children VALUES (?, ?, ?)")?;
-    Ok(insert.execute(params![run.as_str(), number as i64, serde_json::to_string(record)?])?)
+fn execute(db: &Connection, sql: &str, values: &[&dyn ToSql]) -> Result<()> {
+    Ok(db.prepare_cached(sql)?.execute(values).map(drop)?)
 }
 
-fn put_run(db: &Connection, run: &Run) -> Result<usize, Error> {
-    let mut insert = db.prepare_cached(
-        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET updated = ?5, totals = ?6",
-    )?;
-    Ok(insert.execute(params![
-        run.id.as_str(),
-        run.cwd.to_string_lossy(),
-        run.session_file.as_deref().map(Path::to_string_lossy),
-        run.started as i64,
-        now_ms() as i64,
-        serde_json::to_string(&run.totals)?
-    ])?)
+fn put_record(db: &Connection, run: &RunId, number: u64, record: &Record) -> Result<()> {
+    let values = params![run.as_str(), number as i64, serde_json::to_string(record)?];
+    execute(db, "INSERT OR REPLACE INTO children VALUES (?, ?, ?)", values)
+}
+
+fn put_run(db: &Connection, run: &Run) -> Result<()> {
+    let insert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET updated = ?5, totals = ?6";
+    let (cwd, file) = (run.cwd.to_string_lossy(), run.session_file.as_deref().map(Path::to_string_lossy));
+    let totals = serde_json::to_string(&run.totals)?;
+    execute(db, insert, params![run.id.as_str(), cwd, file, run.started as i64, now_ms() as i64, totals])
+}
+
+fn put_event(db: &Connection, run: &RunId, now: i64, event: &Event) -> Result<()> {
+    match event {
+        Event::Changed(record) => put_record(db, run, record.number(), record),
+        Event::Spent { child, model, spend } => {
+            let (child, tokens) = (child.as_ref().map(|child| child.as_str()), spend.tokens as i64);
+            let (cost, estimate) = (spend.known().map(|usd| usd.0 as i64), spend.estimated_usd.0 as i64);
+            let values = params![run.as_str(), child, now, model, tokens, cost, estimate];
+            execute(db, "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        }
+        Event::Answered { scope, key, answer } => {
+            execute(db, "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)", params![key, scope, now, answer])
+        }
+        Event::Finished { scope } => execute(db, "DELETE FROM pieces WHERE scope = ?", params![scope]),
+    }
 }
 
 impl Store {
     /// Writes `events` and the run's new totals as one transaction.
-    pub fn write<'a>(&mut self, run: &Run, events: impl Iterator<Item = &'a Event>) -> Result<(), Error> {
-        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (id, now) = (run.id.as_str(), now_ms() as i64);
-        let execute = |sql, values: &[&dyn rusqlite::ToSql]| batch.prepare_cached(sql)?.execute(values);
-        for event in events {
-            match event {
-                Event::Changed(record) => Ok(put_record(&batch, &run.id, record.number(), record)?),
-                Event::Spent { child, model, spend } => execute(
-                    "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    params![
-                        id,
-                        child.as_ref().map(|child| child.as_str()),
-                        now,
-                        model,
-                        spend.tokens as i64,
-                        spend.known().map(|usd| usd.0 as i64),
-                        spend.estimated_usd.0 as i64
-                    ],
-                ),
-                Event::Answered { scope, key, answer } => execute(
-                    "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)",
-                    params![key, scope, now, answer],
-                ),
-                Event::Finished { scope } => execute("DELETE FROM pieces WHERE scope = ?", params![scope]),
-            }?;
-        }
-        put_run(&batch, run)?;
-        Ok(batch.commit()?)
+    pub fn write(&self, run: &Run, events: &[Event]) -> Result<()> {
+        self.transaction(Immediate, |db| {
+            let now = now_ms() as i64;
+            events.iter().try_for_each(|event| put_event(db, &run.id, now, event))?;
+            put_run(db, run)
+        })
     }
 
     /// Writes the run's totals, and records under numbers that their ids do not give.
-    pub fn put<'a>(
-        &mut self,
-        run: &Run,
-        records: impl IntoIterator<Item = (u64, &'a Record)>,
-    ) -> Result<(), Error> {
-        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for (number, record) in records {
-            put_record(&batch, &run.id, number, record)?;
-        }
-        put_run(&batch, run)?;
-        Ok(batch.commit()?)
+    pub fn put<'a>(&self, run: &Run, records: impl IntoIterator<Item = (u64, &'a Record)>) -> Result<()> {
+        self.transaction(Immediate, |db| {
+            for (number, record) in records {
+                put_record(db, &run.id, number, record)?;
+            }
+            put_run(db, run)
+        })
     }
 
-    pub fn run(&self, id: &RunId) -> Result<Option<Run>, Error> {
+    pub fn run(&self, id: &RunId) -> Result<Option<Run>> {
         Ok(self.select_runs("WHERE id = ?", params![id.as_str()])?.pop())
     }
 
     /// The latest runs that started in `cwd`, newest first.
-    pub fn runs_in(&self, cwd: &Path, most: u32) -> Result<Vec<Run>, Error> {
+    pub fn runs_in(&self, cwd: &Path, most: u32) -> Result<Vec<Run>> {
         self.select_runs("WHERE cwd = ? ORDER BY updated DESC LIMIT ?", params![cwd.to_string_lossy(), most])
     }
 
     /// The runs whose top agent has this transcript.
-    pub fn runs_of_session(&self, file: &Path) -> Result<Vec<Run>, Error> {
+    pub fn runs_of_session(&self, file: &Path) -> Result<Vec<Run>> {
         self.select_runs("WHERE session_file = ?", params![file.to_string_lossy()])
     }
 
-    fn select_runs(&self, clause: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Vec<Run>, Error> {
-        let mut select = self
-            .db
-            .prepare(&format!("SELECT id, cwd, session_file, started, updated, totals FROM runs {clause}"))?;
+    fn select_runs(&self, clause: &str, values: &[&dyn ToSql]) -> Result<Vec<Run>> {
+        let sql = format!("SELECT id, cwd, session_file, started, updated, totals FROM runs {clause}");
+        let mut select = self.db.prepare(&sql)?;
         let runs = select.query_map(values, |row| {
             Ok(Run {
                 id: row.get::<_, String>(0)?.into(),
@@ -124,45 +111,43 @@ impl Store {
     }
 
     /// The run's children and maps, in the order in which they started.
-    pub fn children(&self, run: &RunId) -> Result<Vec<Record>, Error> {
+    pub fn children(&self, run: &RunId) -> Result<Vec<Record>> {
         let mut select = self.db.prepare("SELECT record FROM children WHERE run = ? ORDER BY number")?;
         Ok(select.query_map([run.as_str()], |row| json(row, 0))?.collect::<Result<_, _>>()?)
     }
 
-    pub fn child(&self, run: &RunId, number: u64) -> Result<Option<Record>, Error> {
+    pub fn child(&self, run: &RunId, number: u64) -> Result<Option<Record>> {
         let select = "SELECT record FROM children WHERE run = ? AND number = ?";
         Ok(self.db.query_row(select, params![run.as_str(), number as i64], |row| json(row, 0)).optional()?)
     }
 
-    pub fn has_answers(&self) -> Result<bool, Error> {
+    pub fn has_answers(&self) -> Result<bool> {
         Ok(self.db.query_row("SELECT EXISTS (SELECT 1 FROM pieces)", [], |row| row.get(0))?)
     }
 
     /// The answer that a map which ran before the time `before` got for this piece.
-    pub fn answer(&self, key: &[u8; 32], before: u64) -> Result<Option<String>, Error> {
+    pub fn answer(&self, key: &[u8; 32], before: u64) -> Result<Option<String>> {
         let mut select = self.db.prepare_cached("SELECT answer FROM pieces WHERE key = ? AND at <= ?")?;
         Ok(select.query_row(params![key, before as i64], |row| row.get(0)).optional()?)
     }
 
     /// Forgets runs from before `runs_before`, and kept answers from before `answers_before` or
     /// beyond the newest `answer_bytes`.
-    pub fn prune(&mut self, runs_before: u64, answers_before: u64, answer_bytes: u64) -> Result<(), Error> {
-        let batch = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for delete in [
-            "DELETE FROM children WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
-            "DELETE FROM spend WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
-            "DELETE FROM runs WHERE updated < ?",
-            "DELETE FROM pots WHERE at < ?",
-        ] {
-            batch.execute(delete, [runs_before as i64])?;
-        }
-        batch.execute(
-            "DELETE FROM pieces WHERE at < ? OR rowid IN (SELECT rowid FROM
+    pub fn prune(&self, runs_before: u64, answers_before: u64, answer_bytes: u64) -> Result<()> {
+        self.transaction(Immediate, |db| {
+            for delete in [
+                "DELETE FROM children WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
+                "DELETE FROM spend WHERE run IN (SELECT id FROM runs WHERE updated < ?)",
+                "DELETE FROM runs WHERE updated < ?",
+                "DELETE FROM pots WHERE at < ?",
+            ] {
+                execute(db, delete, params![runs_before as i64])?;
+            }
+            let delete = "DELETE FROM pieces WHERE at < ? OR rowid IN (SELECT rowid FROM
                 (SELECT rowid, sum(octet_length(answer) + 160) OVER (ORDER BY rowid DESC) AS newer FROM pieces)
-                WHERE newer > ?)",
-            [answers_before as i64, answer_bytes as i64],
-        )?;
-        batch.commit()?;
+                WHERE newer > ?)";
+            execute(db, delete, params![answers_before as i64, answer_bytes as i64])
+        })?;
         let mut vacuum = self.db.prepare("PRAGMA incremental_vacuum")?;
         Ok(vacuum.query_map([], |_| Ok(()))?.collect::<Result<(), _>>()?)
     }

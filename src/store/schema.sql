@@ -38,7 +38,7 @@ CREATE TABLE pieces (
 ) STRICT;
 CREATE INDEX pieces_by_scope ON pieces (scope);
 
--- What each process that shares a pot has used and holds: JSON arrays, a number for each limit.
+-- What each process that shares a budget has used and holds: JSON arrays of money, tokens, calls and agents.
 CREATE TABLE pots (
     pot TEXT NOT NULL,
     member TEXT NOT NULL,

@@ -224,12 +224,7 @@ fn read_settings(installation: &Installation) -> Result<Settings, Fault> {
     let file: Value = serde_json::from_str(text.as_deref().unwrap_or("{}")).map_err(|error| {
         Fault::new(format!("{} is not JSON: {error}", path.display())).with_fix("Correct it.")
     })?;
-    let sources = Sources {
-        env: crate::base::processes::variables().collect(),
-        merged: file["recursive"].clone(),
-        ..Sources::default()
-    };
-    let (settings, invalid) = Settings::default().resolve(&sources);
+    let (settings, invalid) = Settings::default().resolve(&Sources::with_own_env(file["recursive"].clone()));
     invalid.into_iter().next().map_or(Ok(settings), |invalid| Err(invalid.into()))
 }
 
@@ -271,12 +266,6 @@ fn store(installation: &Installation) -> Finding {
         crate::store::Error::Newer(..) => Fault::from(error),
         _ => Fault::from(error).with_fix(&start_anew),
     })?;
-    let verdict = store.db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-    match verdict.unwrap_or_else(|error| error.to_string()).as_str() {
-        "ok" => Ok(path.display().to_string()),
-        damage => {
-            Err(Fault::new(format!("The store is damaged: {}", damage.replace('\n', " ")))
-                .with_fix(start_anew))
-        }
-    }
+    let Some(damage) = store.damage() else { return Ok(path.display().to_string()) };
+    Err(Fault::new(format!("The store is damaged: {}", damage.replace('\n', " "))).with_fix(start_anew))
 }

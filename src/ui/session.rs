@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::doctor::{self, Check, Health, Installation};
-use super::view::{self, Action, Browser, CallView, Forest, Line, Moment, Standing, Tone};
+use super::view::{self, Action, Browser, CallView, Forest, Line, RunSummary, Tone, ViewContext};
 use crate::agents::{
     Caller, Handle, Job, MOST_SHARE, Outcome, Session, Supervisor, TOP, ToolFacts, ToolSetInputs,
     unconfinable,
 };
 use crate::base::fault::Fault;
-use crate::base::ids::ChildId;
+use crate::base::ids::{ChildId, EntryId};
 use crate::base::money::Usd;
 use crate::base::record::{Access, ChangeRef, Record, Status, now_ms};
 use crate::base::threads::blocking;
@@ -39,8 +39,8 @@ impl std::ops::Deref for SessionView {
 }
 
 impl SessionView {
-    pub fn moment(&self) -> Moment {
-        Moment { now: now_ms(), concurrency: self.config.settings().concurrency as u64 }
+    pub fn view_context(&self) -> ViewContext {
+        ViewContext { now: now_ms(), concurrency: self.config.settings().concurrency as u64 }
     }
 
     /// Every record in memory.
@@ -58,10 +58,10 @@ impl SessionView {
             family.extend(self.tree.records(id));
         }
         let keeps_transcripts = self.config.settings().shared_sessions;
-        Some(CallView::ended(&Forest::new(&family), &family[0], keeps_transcripts, self.moment()))
+        Some(CallView::ended(&Forest::new(&family), &family[0], keeps_transcripts, self.view_context()))
     }
 
-    pub fn standing(&self, records: &[Record]) -> Standing {
+    pub fn summary(&self, records: &[Record]) -> RunSummary {
         let spend = self.recorder.totals().spend;
         let unbilled = spend.tokens > 0 && spend.usd == spend.notional_usd && spend.estimated_usd.0 == 0;
         let account = self.meter.ledger.account();
@@ -69,7 +69,7 @@ impl SessionView {
             && (spend.known().is_none()
                 || (spend.usd.0 > 0 && account.left(Limit::Budget, Billing::Subscription).is_none()));
         let changes = records.iter().filter_map(|record| record.change.as_ref());
-        Standing {
+        RunSummary {
             running: self.tree.live().len(),
             unapplied: changes.filter(|change| !change.applied).count(),
             spend,
@@ -154,15 +154,16 @@ impl SessionView {
         &self,
         browser: &Mutex<Browser>,
         action: Action,
-        id: &ChildId,
+        id: &EntryId,
         message: Option<String>,
     ) -> Result<Vec<Line>, Fault> {
+        let child = ChildId::from(id.as_str());
         let changes = || {
             let (recent, browser) = (self.recent(), browser.lock());
             let entries = browser.entries(recent);
             let made = |entry: &Record| entry.change.as_ref().is_some_and(|it| it.id.as_str() == id.as_str());
             let entry =
-                entries.iter().find(|entry| entry.id == *id || made(entry)).ok_or_else(|| unknown(id))?;
+                entries.iter().find(|entry| entry.id == child || made(entry)).ok_or_else(|| unknown(id))?;
             let mut changes = browser.changes_of(entry);
             changes.retain(|change| action == Action::Diff || !change.applied);
             match entry.status {
@@ -174,7 +175,7 @@ impl SessionView {
             }
         };
         let text = match action {
-            Action::Read => return self.read(id, false).await,
+            Action::Read => return self.read(&child, false).await,
             Action::Diff => {
                 let changes = changes()?;
                 let most = DIFF_LINES / changes.len().max(1);
@@ -184,7 +185,7 @@ impl SessionView {
             Action::Steer => self.as_top(json!({ "action": action, "id": id, "message": message })).await?,
             // The action of `rlm_jobs` would also take the result, which the child's parent waits for.
             Action::Cancel => {
-                self.tree.node(id)?.scope.stop.cancel();
+                self.tree.node(&child)?.scope.stop.cancel();
                 format!("Cancelled {id}. Its edits, if any, are kept.")
             }
             Action::Apply | Action::Discard => return self.settle_changes(action, id, changes()?).await,
@@ -196,7 +197,7 @@ impl SessionView {
     async fn settle_changes(
         &self,
         action: Action,
-        id: &ChildId,
+        id: &EntryId,
         changes: Vec<ChangeRef>,
     ) -> Result<Vec<Line>, Fault> {
         let (mut lines, mut done) = (Vec::new(), Vec::new());
@@ -226,6 +227,6 @@ impl SessionView {
     }
 }
 
-fn unknown(id: &ChildId) -> Fault {
+fn unknown(id: impl std::fmt::Display) -> Fault {
     Fault::new(format!("There is no child or change {id}")).with_fix("/rlm lists them.")
 }

@@ -12,7 +12,7 @@ use super::git::{Commit, Oid};
 use super::install::Ending;
 use super::snapshot::History;
 use super::{Error, Kind, Pool, Result, records};
-use crate::base::ids::{ChangeId, ChildId, RunId};
+use crate::base::ids::{ChangeId, OwnerId, RunId};
 use crate::base::record::ChangeRef;
 
 #[derive(Debug, Clone, Serialize)]
@@ -24,7 +24,7 @@ pub struct Change {
     pub patch_file: PathBuf,
     pub applied: bool,
     pub run: RunId,
-    pub child: ChildId,
+    pub child: OwnerId,
     pub description: String,
     /// When it was captured, in RFC 3339.
     pub created: String,
@@ -91,7 +91,7 @@ struct PublicFields {
     id: ChangeId,
     files: Vec<String>,
     run: RunId,
-    child: ChildId,
+    child: OwnerId,
     description: String,
     created: String,
     notes: Vec<String>,

@@ -18,13 +18,13 @@ use super::slot::Slot;
 use super::snapshot::{ExtraFiles, History, LatestSnapshot, now};
 use super::{Error, Pool, PoolOptions, Repo, Result, Snapshot};
 use crate::base::home::Home;
-use crate::base::ids::{ChangeId, ChildId, RunId};
+use crate::base::ids::{ChangeId, OwnerId, RunId};
 
 /// Whose work a workspace holds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Owner {
     pub run: RunId,
-    pub child: ChildId,
+    pub child: OwnerId,
     /// The task, or nothing if the user keeps no prompts.
     pub description: String,
 }

@@ -5,20 +5,12 @@ use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-pub const SHELL: [&str; 2] = ["sh", "-c"];
 pub const HAS_MODES: bool = true;
 
 pub fn path_from(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
-}
-
-/// Keeps Ctrl-C from killing a program while it holds a lock in the user's repository.
-pub fn ignore_terminal_signals(command: &mut Command) {
-    command.process_group(0);
 }
 
 pub fn symlink(target: &Path, link: &Path, _like: &Path) -> io::Result<()> {

@@ -3,21 +3,12 @@
 use std::fs::Metadata;
 use std::io;
 use std::os::windows::fs::{symlink_dir, symlink_file};
-use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-pub const SHELL: [&str; 2] = ["cmd", "/C"];
 pub const HAS_MODES: bool = false;
 
 pub fn path_from(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()
-}
-
-/// Keeps Ctrl-C from killing a program while it holds a lock in the user's repository.
-pub fn ignore_terminal_signals(command: &mut Command) {
-    const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
-    command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 }
 
 /// Makes a link of the same kind as the link `like`.

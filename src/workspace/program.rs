@@ -47,7 +47,8 @@ impl Call {
         for name in REDIRECTS.iter().chain(&FORMAT_VARIABLES) {
             command.env_remove(name);
         }
-        os::ignore_terminal_signals(&mut command);
+        // Ctrl-C must not kill a program while it holds a lock in the user's repository.
+        crate::base::os::new_process_group(&mut command);
         Self { command, program, verb: args[0].to_owned(), input: None }
     }
 

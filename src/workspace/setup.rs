@@ -3,14 +3,15 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::error::At;
 use super::python::has_own_packages;
-use super::{Error, Result, Workspace, os, records};
+use super::{Error, Result, Workspace, records};
+use crate::base::os;
 
 /// Marks the command's processes, with the lease's id as its value.
 const MARK: &str = "YPI_SETUP";
@@ -65,18 +66,14 @@ impl Workspace {
         // A file rather than a pipe, which a daemon that the command starts would keep open.
         let log = self.slot.state("setup.log");
         let output = File::create(&log).at(&log)?;
-        let mut shell = Command::new(os::SHELL[0]);
-        shell
-            .args([os::SHELL[1], &line])
-            .current_dir(self.root())
-            .stdin(Stdio::null())
-            .env(MARK, &self.lease_id);
+        let mut shell = os::shell(&line, false);
+        shell.current_dir(self.root()).stdin(Stdio::null()).env(MARK, &self.lease_id);
         shell
             .stdout(output.try_clone().at(&log)?)
             .stderr(output)
             .envs(self.slot.pool.repo().env.iter().cloned());
         environment.enter(&mut shell)?;
-        let failed = |source| Error::Start { program: os::SHELL[0], source };
+        let failed = |source| Error::Start { program: os::SHELL, source };
         let mut running = shell.spawn().map_err(failed)?;
         let status = loop {
             if let Some(status) = running.try_wait().map_err(failed)? {

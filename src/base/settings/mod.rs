@@ -127,6 +127,13 @@ pub struct Sources {
     pub unparsed: Option<String>,
 }
 
+impl Sources {
+    /// This process's environment, over the key `recursive` of a settings file.
+    pub fn with_own_env(merged: Value) -> Self {
+        Self { env: super::processes::variables().collect(), merged, ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Invalid {
     #[error("Bad setting {name}: got {value:?}, expected {expected}")]

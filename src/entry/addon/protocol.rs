@@ -22,6 +22,7 @@ fn the_declarations_are_current() {
     let types = declarations![
         ids::ChangeId,
         ids::ChildId,
+        ids::EntryId,
         money::Usd,
         spend::Spend,
         settings::Sources,
@@ -56,7 +57,7 @@ fn the_declarations_are_current() {
         view::Span,
         view::Line,
         view::CallView,
-        view::Own,
+        view::UserSpend,
         view::Setting,
         view::Move,
         view::Action,

@@ -11,7 +11,7 @@ use super::{Core, Soon, give, soon, take, thrown};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
 use crate::ui::session::SessionView;
-use crate::ui::view::{self, CallView, Forest, Line, Own, Tone};
+use crate::ui::view::{self, CallView, Forest, Line, Tone, UserSpend};
 
 impl Core {
     fn session(&self) -> SessionView {
@@ -46,12 +46,12 @@ impl Core {
     /// For each call in progress, its `CallView` as JSON, or without `tree` one line of text.
     #[napi(catch_unwind)]
     pub fn view_progress(&self, calls: Vec<u32>, tree: bool) -> Vec<Option<String>> {
-        let (records, moment) = (self.session().recent(), self.session().moment());
+        let (records, context) = (self.session().recent(), self.session().view_context());
         let forest = Forest::new(&records);
         let view = |call| {
             let root = forest.get(&self.tools.started_by(call)?.id)?;
             match tree {
-                true => serde_json::to_string(&CallView::running(&forest, root, moment)).ok(),
+                true => serde_json::to_string(&CallView::running(&forest, root, context)).ok(),
                 false => Some(view::progress_text(&forest, root)),
             }
         };
@@ -73,15 +73,15 @@ impl Core {
     /// The footer, and the panel of running work that no call has `drawn`.
     #[napi(
         catch_unwind,
-        ts_args_type = "own: P.Own | null, drawn: string[]",
+        ts_args_type = "own: P.UserSpend | null, drawn: string[]",
         ts_return_type = "{ running: number; footer: P.Line; panel: P.Line[] }"
     )]
     pub fn view_status(&self, own: Option<Value>, drawn: Vec<String>) -> Result<Value> {
-        let (records, own) = (self.session().recent(), own.map(take::<Own>).transpose()?);
+        let (records, own) = (self.session().recent(), own.map(take::<UserSpend>).transpose()?);
         let drawn: Vec<_> = drawn.into_iter().map(ChildId::from).collect();
-        let standing = self.session().standing(&records);
-        let panel = view::unattended(&Forest::new(&records), &drawn, self.session().moment());
-        Ok(json!({ "running": standing.running, "footer": standing.footer(own.as_ref()), "panel": panel }))
+        let summary = self.session().summary(&records);
+        let panel = view::unattended(&Forest::new(&records), &drawn, self.session().view_context());
+        Ok(json!({ "running": summary.running, "footer": summary.footer(own.as_ref()), "panel": panel }))
     }
 
     /// The reduction mode, the bytes saved and the last error.
@@ -152,8 +152,8 @@ impl Browser {
     /// At most `height` rows around the cursor, after `step`.
     #[napi(catch_unwind, ts_args_type = "height: number, step?: P.Move", ts_return_type = "P.Page")]
     pub fn page(&self, height: u32, step: Option<Value>) -> Result<Value> {
-        let (recent, moment) = (self.session.recent(), self.session.moment());
-        give(self.list.lock().page(recent, step.map(take).transpose()?, height as usize, moment))
+        let (recent, context) = (self.session.recent(), self.session.view_context());
+        give(self.list.lock().page(recent, step.map(take).transpose()?, height as usize, context))
     }
 
     /// A child's transcript, or a map's result.

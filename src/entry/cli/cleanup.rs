@@ -44,7 +44,7 @@ pub fn run(Args { force, age }: Args) -> Result<ExitCode, Fault> {
         found.push((kind, leftover.path));
     }
     found.extend(scratch::sweep(&home, force).into_iter().map(|dir| ("dead Pi's files", dir)));
-    for (path, _) in retention::stale_outputs(&home, age.unwrap_or(retention::OUTPUT_AGE)) {
+    for path in retention::stale_outputs(&home, age.unwrap_or(retention::OUTPUT_AGE)) {
         if force && let Err(error) = std::fs::remove_file(&path) {
             return Err(Fault::new(format!("Cannot remove {}: {error}", path.display())));
         }

@@ -11,9 +11,6 @@ mod delegate;
 mod doctor;
 mod jobs;
 mod map;
-#[cfg_attr(unix, path = "os_unix.rs")]
-#[cfg_attr(windows, path = "os_windows.rs")]
-mod os;
 mod output;
 mod pi;
 mod query;
@@ -32,6 +29,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::fault::Fault;
+use crate::base::os;
 use crate::workspace::{ENTER, Environment};
 
 /// The commands that also answer to `rlm_<name>`.

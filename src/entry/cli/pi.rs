@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
-use super::os;
 use crate::base::fault::Fault;
 use crate::base::launch::Launch;
+use crate::base::os;
 use crate::headless::launcher::Pi;
 
 /// Pi knows these only as its first argument, and they start no agent.

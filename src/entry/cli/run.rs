@@ -16,8 +16,8 @@ use crate::base::home::{Home, agent_dir};
 use crate::base::money::Usd;
 use crate::base::settings::values;
 use crate::headless::run::{
-    Agent, Branches, Choice, Conversation, Envelope, Interrupt, Limit, Options, Place, Progress, Runner,
-    Status, Stop,
+    Agent, Branches, Choice, Conversation, Deadline, Envelope, Interrupt, Options, ProcessContext, Progress,
+    Runner, Status, Stop,
 };
 
 /// How many passes `--until` gets without `-i`.
@@ -191,8 +191,8 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
     let options = Options { live: args.live, ..args.bounds.options() };
 
     let runner = Runner::new(home.clone(), options, interrupt)?;
-    let limit = runner.limit();
-    let prompt = prompt(args.prompt.as_deref(), &limit)?;
+    let deadline = runner.deadline();
+    let prompt = prompt(args.prompt.as_deref(), &deadline)?;
     let mut branches = Branches::new(home, &cwd);
     let choice =
         Choice { branch: args.branch.clone(), fork_from: args.fork_from.clone(), resume: args.resume };
@@ -218,8 +218,8 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
         Progress::Notice(text) => notify(text),
         Progress::Session(id, file) => record(&id, &file, None),
     };
-    let mut agent = Agent::new(&runner, Place::at(cwd), conversation, &watch);
-    agent.limit = limit;
+    let mut agent = Agent::new(&runner, ProcessContext::at(cwd), conversation, &watch);
+    agent.deadline = deadline;
     let passes = args.passes.unwrap_or(if args.until.is_some() { UNTIL_PASSES } else { 1 });
     let stop = agent.repeat(&prompt, passes, args.until.as_deref()).err();
     bar.finish_and_clear();
@@ -232,7 +232,7 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
 }
 
 /// The limits hold while a pipe is being read, too.
-fn prompt(typed: Option<&str>, limit: &Limit) -> Result<String, Stop> {
+fn prompt(typed: Option<&str>, deadline: &Deadline) -> Result<String, Stop> {
     let (read, input) = channel();
     std::thread::spawn(move || {
         read.send(if io::stdin().is_terminal() { Ok(String::new()) } else { read_stdin() })
@@ -240,7 +240,7 @@ fn prompt(typed: Option<&str>, limit: &Limit) -> Result<String, Stop> {
     let piped = loop {
         match input.recv_timeout(Duration::from_millis(50)) {
             Ok(piped) => break piped?,
-            Err(_) => limit.reached().map_or(Ok(()), Err)?,
+            Err(_) => deadline.reached().map_or(Ok(()), Err)?,
         }
     };
     let parts = [typed.filter(|typed| *typed != "-").unwrap_or_default(), &piped];

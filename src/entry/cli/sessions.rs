@@ -191,8 +191,7 @@ fn list(only_current: bool) -> Result<(), Fault> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    let sources = Sources { env: crate::base::processes::variables().collect(), ..Sources::default() };
-    if !Settings::default().resolve(&sources).0.shared_sessions {
+    if !Settings::default().resolve(&Sources::with_own_env(Default::default())).0.shared_sessions {
         note("Transcripts are not shown, because RLM_SHARED_SESSIONS=0.");
         return Ok(ExitCode::SUCCESS);
     }

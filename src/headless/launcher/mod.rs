@@ -10,7 +10,7 @@ mod served;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use self::ancestry::{ancestors, refuse_beneath_agent, refuse_in_bounded_agent};
+pub use self::ancestry::{refuse_beneath_agent, refuse_in_bounded_agent};
 pub use self::served::Served;
 use crate::base::fault::Fault;
 use crate::base::home::expand_tilde;

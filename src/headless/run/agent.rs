@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::pass::{Event, Pass, Reply, Start};
 use super::process::TICK;
-use super::{Envelope, Limit, Place, Reason, Runner, Stop};
+use super::{Deadline, Envelope, ProcessContext, Reason, Runner, Stop};
 use crate::base::record::Totals;
 use crate::base::spend::Spend;
 
@@ -35,9 +35,9 @@ pub enum Progress {
 
 pub struct Agent<'a> {
     pub(super) runner: &'a Runner,
-    pub(super) place: Place,
+    pub(super) context: ProcessContext,
     pub(super) watch: &'a dyn Fn(Progress),
-    pub limit: Limit,
+    pub deadline: Deadline,
     began: Instant,
     conversation: Conversation,
     start: Option<Start>,
@@ -49,7 +49,7 @@ pub struct Agent<'a> {
 
 /// What the events of one pass have shown.
 #[derive(Default)]
-struct Heard {
+struct PassState {
     started: bool,
     /// Whether the session has a file yet.
     saved: bool,
@@ -63,11 +63,11 @@ struct Heard {
 impl<'a> Agent<'a> {
     pub fn new(
         runner: &'a Runner,
-        place: Place,
+        context: ProcessContext,
         conversation: Conversation,
         watch: &'a dyn Fn(Progress),
     ) -> Self {
-        let limit = runner.limit();
+        let deadline = runner.deadline();
         let conversation = match conversation {
             Conversation::Continue(file) if runner.options.fresh => Conversation::Fork(file),
             other => other,
@@ -75,9 +75,9 @@ impl<'a> Agent<'a> {
         let (began, answer, spend) = (Instant::now(), String::new(), Spend::default());
         Self {
             runner,
-            place,
+            context,
             watch,
-            limit,
+            deadline,
             began,
             conversation,
             start: None,
@@ -98,8 +98,8 @@ impl<'a> Agent<'a> {
     }
 
     /// Takes time that was not the agent's off its clock.
-    pub fn excuse(&mut self, time: Duration) {
-        self.limit.started += time;
+    pub fn exclude_from_timeout(&mut self, time: Duration) {
+        self.deadline.started += time;
     }
 
     /// Works on `prompt` until the model has answered it.
@@ -147,7 +147,7 @@ impl<'a> Agent<'a> {
 
     fn must_stop(&self) -> Option<Stop> {
         let quota = &self.runner.quota;
-        match self.limit.reached() {
+        match self.deadline.reached() {
             Some(stop) if stop.reason == Reason::Timeout && quota.pause_left().is_some() => {
                 Some(Stop::new(Reason::Waited, "Timeout exceeded while waiting for the provider's limit"))
             }
@@ -184,10 +184,10 @@ impl<'a> Agent<'a> {
             Conversation::Fork(file) => &["--fork".as_ref(), file.as_ref()],
         };
         (self.watch)(Progress::Doing("starting Pi".into()));
-        let (mut pass, child) = Pass::start(self.runner, &self.place, Some(prompt), turns, session)?;
-        let (mut heard, mut looked) = (Heard::default(), None::<Instant>);
-        let (status, stopped) = self.place.clone().watch(child, Some(pass.farewell()), || {
-            self.listen(&mut pass, &mut heard);
+        let (mut pass, child) = Pass::start(self.runner, &self.context, Some(prompt), turns, session)?;
+        let (mut state, mut looked) = (PassState::default(), None::<Instant>);
+        let (status, stopped) = self.context.clone().watch(child, Some(pass.farewell()), || {
+            self.listen(&mut pass, &mut state);
             if looked.is_none_or(|at| at.elapsed() > COST_EVERY) {
                 looked = Some(Instant::now());
                 let mut spend = self.spend;
@@ -195,25 +195,25 @@ impl<'a> Agent<'a> {
                 (self.watch)(Progress::Spent(spend));
             }
             let error =
-                heard.reply.as_ref().filter(|reply| reply.stop == "error").and_then(|it| it.error.as_ref());
+                state.reply.as_ref().filter(|reply| reply.stop == "error").and_then(|it| it.error.as_ref());
             let quota = error.filter(|error| Stop::is_lasting(error)).map(|it| Stop::new(Reason::Quota, it));
             self.must_stop().or(quota)
         })?;
-        self.listen(&mut pass, &mut heard);
-        self.book(&pass, &heard, status);
+        self.listen(&mut pass, &mut state);
+        self.book(&pass, &state, status);
         let said = pass.said();
-        let ended = stopped.map_or_else(|| heard.verdict(status, &said, self.spend.tokens > 0), Err);
+        let ended = stopped.map_or_else(|| state.verdict(status, &said, self.spend.tokens > 0), Err);
         if ended.is_ok() && !said.is_empty() {
             (self.watch)(Progress::Notice(said));
         }
         ended
     }
 
-    fn listen(&mut self, pass: &mut Pass, heard: &mut Heard) {
+    fn listen(&mut self, pass: &mut Pass, state: &mut PassState) {
         while let Some(event) = pass.event() {
             match event {
                 Event::Start(start) => {
-                    heard.started = true;
+                    state.started = true;
                     self.begin(start);
                 }
                 Event::Tool { name, subject } => (self.watch)(Progress::Doing(format!("{name} {subject}"))),
@@ -226,34 +226,34 @@ impl<'a> Agent<'a> {
                     if reply.stop == "stop" || !reply.text.is_empty() {
                         self.answer.clone_from(&reply.text);
                     }
-                    (heard.reply, heard.settled) = (Some(reply), false);
+                    (state.reply, state.settled) = (Some(reply), false);
                 }
-                Event::OutOfTurns => heard.stop = Some(self.out_of_turns()),
+                Event::OutOfTurns => state.stop = Some(self.out_of_turns()),
                 Event::Unmetered => {
                     let message = "pi-recursive did not load, so no limit would hold. Run `ypi doctor`.";
-                    heard.stop = Some(Stop::new(Reason::Setup, message));
+                    state.stop = Some(Stop::new(Reason::Setup, message));
                 }
                 Event::Settled { aborted } => {
-                    heard.settled = true;
-                    heard.aborted = aborted.then(|| match self.runner.options.live {
+                    state.settled = true;
+                    state.aborted = aborted.then(|| match self.runner.options.live {
                         true => Stop::new(Reason::Cancelled, "Interrupted"),
                         false => Stop::new(Reason::Failed, "An extension aborted the run"),
                     });
                 }
             }
         }
-        if heard.started
-            && !heard.saved
+        if state.started
+            && !state.saved
             && let Some((start, file)) = self.start.as_ref().zip(self.session_file())
         {
-            heard.saved = true;
+            state.saved = true;
             (self.watch)(Progress::Session(start.session.clone(), file));
         }
     }
 
     fn begin(&mut self, start: Start) {
         if self.runner.options.timeout.is_none() {
-            self.limit.timeout = start.project.settings().timeout;
+            self.deadline.timeout = start.project.settings().timeout;
         }
         if self.start.is_none()
             && self.runner.options.approve.is_none()
@@ -268,19 +268,19 @@ impl<'a> Agent<'a> {
     }
 
     /// Adds a pass's cost. What a Pi did not live to record is unknown, not zero.
-    fn book(&mut self, pass: &Pass, heard: &Heard, status: ExitStatus) {
+    fn book(&mut self, pass: &Pass, state: &PassState, status: ExitStatus) {
         let (totals, was_open) =
-            (pass.totals(), !(heard.settled && status.success()) && heard.started && pass.retire());
-        let unrecorded = totals.is_none() && heard.reply.as_ref().is_some_and(|reply| reply.counts);
+            (pass.totals(), !(state.settled && status.success()) && state.started && pass.retire());
+        let unrecorded = totals.is_none() && state.reply.as_ref().is_some_and(|reply| reply.counts);
         let Totals { spend, calls, .. } = totals.unwrap_or_default();
         self.spend.add(&spend);
-        self.spend.unknown += u64::from(was_open || unrecorded || (heard.started && status.code().is_none()));
+        self.spend.unknown += u64::from(was_open || unrecorded || (state.started && status.code().is_none()));
         self.children += calls;
         (self.watch)(Progress::Spent(self.spend));
     }
 }
 
-impl Heard {
+impl PassState {
     fn verdict(self, status: ExitStatus, said: &str, has_usage: bool) -> Result<(), Stop> {
         let said = if said.is_empty() { status.to_string() } else { said.to_owned() };
         if status.code().is_none_or(|code| code > 128) {

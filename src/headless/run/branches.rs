@@ -3,18 +3,16 @@
 //! Names count within one directory, as Pi resumes a session where it began. A run holds a lock on
 //! the names that it continues, so that two never write to one session.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::{Conversation, Status, try_lock};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
-use crate::store::{self, Store};
+use crate::base::processes::ProcessInfo;
+use crate::store::{LazyStore, Store};
 use crate::workspace::Lock;
 
 /// Starts the name of a terminal. No branch's name can.
@@ -47,58 +45,34 @@ pub struct Branches {
     own: (String, Option<String>),
     locks: Vec<Lock>,
     /// Opened at its first use, which for most runs is while Pi works.
-    store: OnceCell<Store>,
+    store: LazyStore,
 }
 
 /// The shell that leads this terminal's session, or else the parent. Its start tells it from a later
 /// process with the same id.
 fn terminal() -> String {
-    let about = |pid: Pid| {
-        let mut system = System::new().ok()?;
-        system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(&[pid]),
-            false,
-            ProcessRefreshKind::nothing().without_tasks(),
-        );
-        system.process(pid).map(|process| (process.session_id(), process.parent(), process.start_time()))
-    };
-    let (session, parent, _) = about(Pid::from_u32(std::process::id())).unwrap_or_default();
-    let leader = if cfg!(unix) { session.or(parent) } else { parent };
-    let started = leader.and_then(about).map(|(.., started)| started);
-    format!("{TERMINAL}{}-{}", leader.map_or(0, Pid::as_u32), started.unwrap_or_default())
-}
-
-fn sql(error: rusqlite::Error) -> Fault {
-    store::Error::from(error).into()
+    let own = ProcessInfo::of(std::process::id());
+    let leader = own.and_then(|own| own.session_leader.filter(|_| cfg!(unix)).or(own.parent));
+    let started = leader.and_then(ProcessInfo::of).map_or(0, |leader| leader.started);
+    format!("{TERMINAL}{}-{started}", leader.unwrap_or(0))
 }
 
 impl Branches {
     pub fn new(home: Home, cwd: &Path) -> Self {
-        Self {
-            home,
-            cwd: cwd.to_string_lossy().into_owned(),
-            own: Default::default(),
-            locks: Vec::new(),
-            store: OnceCell::new(),
-        }
+        let (cwd, store) = (cwd.to_string_lossy().into_owned(), LazyStore::new(Store::path(&home)));
+        Self { home, cwd, own: Default::default(), locks: Vec::new(), store }
     }
 
     pub fn list(&self) -> Result<Vec<Branch>, Fault> {
-        let store = self.store()?;
-        let select =
-            "SELECT record FROM conversations WHERE cwd = ? AND name NOT LIKE ? || '%' ORDER BY name";
-        let mut select = store.db.prepare(select).map_err(sql)?;
-        let records = select.query_map([&self.cwd, TERMINAL], |row| row.get::<_, String>(0)).map_err(sql)?;
-        let branch = |record: rusqlite::Result<String>| {
-            let mut branch: Branch = serde_json::from_str(&record.map_err(sql)?)?;
+        let mut branches: Vec<Branch> = self.store.get()?.conversations(&self.cwd, TERMINAL)?;
+        for branch in &mut branches {
             if branch.state == "interrupted" && self.try_lock(&branch.name)?.is_none() {
                 branch.state = "running".into();
             } else if !branch.session_file.exists() {
                 branch.state = "missing".into();
             }
-            Ok(branch)
-        };
-        records.map(branch).collect()
+        }
+        Ok(branches)
     }
 
     /// Where the run starts. A name that is new starts a conversation; one that is gone is an error.
@@ -138,33 +112,23 @@ impl Branches {
 
     /// Points the run's names at its session. Until it has a status, it counts as interrupted.
     pub fn record(&self, session_id: &str, session_file: &Path, status: Option<Status>) -> Result<(), Fault> {
-        let ((name, forked_from), store) = (self.own.clone(), self.store()?);
-        let record = serde_json::to_string(&Branch {
+        let ((name, forked_from), store) = (self.own.clone(), self.store.get()?);
+        let branch = Branch {
             state: status.map_or("interrupted", Status::as_str).into(),
             session_id: session_id.into(),
             session_file: session_file.into(),
             updated: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             name: name.clone(),
             forked_from,
-        })?;
+        };
         for name in [name, TERMINAL_NAME.clone()].iter().filter(|name| !name.is_empty()) {
-            let insert = "INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)";
-            store.db.execute(insert, [&self.cwd, name, &record]).map_err(sql)?;
+            store.put_conversation(&self.cwd, name, &branch)?;
         }
         Ok(())
     }
 
     fn find(&self, name: &str) -> Result<Option<Branch>, Fault> {
-        let (store, select) = (self.store()?, "SELECT record FROM conversations WHERE cwd = ? AND name = ?");
-        let record = store.db.query_row(select, [&self.cwd, name], |row| row.get::<_, String>(0));
-        Ok(record.optional().map_err(sql)?.map(|record| serde_json::from_str(&record)).transpose()?)
-    }
-
-    fn store(&self) -> Result<&Store, store::Error> {
-        match self.store.get() {
-            Some(store) => Ok(store),
-            None => Store::open(&self.home).map(|store| self.store.get_or_init(|| store)),
-        }
+        Ok(self.store.get()?.conversation(&self.cwd, name)?)
     }
 
     fn try_lock(&self, name: &str) -> std::io::Result<Option<Lock>> {

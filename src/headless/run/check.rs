@@ -6,8 +6,9 @@ use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, Place, os};
+use super::{Deadline, ProcessContext};
 use crate::base::home::Home;
+use crate::base::os;
 use crate::text::reduce::Reducer;
 
 /// How much is kept of each end of an output that is still long after its reduction.
@@ -41,13 +42,18 @@ impl Checked {
 }
 
 /// Output goes to a file, as a pipe would stay open for a server that the check leaves running.
-pub fn check(command: &str, place: &Place, limit: &Limit, home: &Home) -> io::Result<Checked> {
+pub fn check(
+    command: &str,
+    context: &ProcessContext,
+    deadline: &Deadline,
+    home: &Home,
+) -> io::Result<Checked> {
     let (mut whole, mut reduced) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    let mut shell = os::shell(command);
+    let mut shell = os::shell(command, true);
     shell.stdin(Stdio::null()).stdout(whole.try_clone()?).stderr(whole.try_clone()?);
-    os::set_apart(&mut shell);
-    place.environment.as_ref().map(|it| it.enter(&mut shell)).transpose().map_err(io::Error::other)?;
-    let (status, stop) = place.watch(place.start(&mut shell)?, None, || limit.reached())?;
+    os::new_process_group(&mut shell);
+    context.environment.as_ref().map(|it| it.enter(&mut shell)).transpose().map_err(io::Error::other)?;
+    let (status, stop) = context.watch(context.start(&mut shell)?, None, || deadline.reached())?;
     let (exit_code, length) = (status.code().filter(|_| stop.is_none()), whole.metadata()?.len());
     whole.rewind()?;
     Reducer::new(home.clone()).filter(command, exit_code, whole.take(length), &mut reduced)?;

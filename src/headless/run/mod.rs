@@ -8,9 +8,6 @@ mod agent;
 mod branches;
 mod check;
 mod envelope;
-#[cfg_attr(unix, path = "os_unix.rs")]
-#[cfg_attr(windows, path = "os_windows.rs")]
-mod os;
 mod pass;
 mod process;
 mod quota;
@@ -28,9 +25,8 @@ pub use self::agent::{Agent, Conversation, Progress};
 pub use self::branches::{Branch, Branches, Choice};
 pub use self::check::{Checked, check};
 pub use self::envelope::{Cost, Envelope, Status};
-pub use self::os::link_dir;
 pub use self::pass::Project;
-pub use self::process::{Interrupt, Limit, Mark, Place};
+pub use self::process::{Deadline, Interrupt, ProcessContext};
 pub use self::stop::{Reason, Stop};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
@@ -73,7 +69,7 @@ pub struct Runner {
     home: Home,
     pi: Pi,
     /// The name under which its Pis share their limits.
-    pot: String,
+    shared_budget: String,
     quota: quota::Quota,
     scratch: Scratch,
     store: Mutex<Option<Store>>,
@@ -89,12 +85,21 @@ impl Runner {
         let unusable = |error| Fault::new(format!("Cannot use {}: {error}", home.path().display()));
         let quota =
             quota::Quota::new(scratch.open().and_then(std::path::absolute).map_err(unusable)?.join("pause"));
-        Ok(Self { options, interrupt, home, pi, pot: random_hex(8), quota, scratch, store: Mutex::default() })
+        Ok(Self {
+            options,
+            interrupt,
+            home,
+            pi,
+            shared_budget: random_hex(8),
+            quota,
+            scratch,
+            store: Mutex::default(),
+        })
     }
 
     /// A new clock. A timeout in Pi's settings is known only once Pi has started.
-    pub fn limit(&self) -> Limit {
-        Limit::new(
+    pub fn deadline(&self) -> Deadline {
+        Deadline::new(
             &self.interrupt,
             self.options.timeout.unwrap_or_else(|| Project::default().settings().timeout),
         )

@@ -9,17 +9,17 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
-use rusqlite::config::DbConfig;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{INSIDE, Place, Reason, Runner, Stop, os};
+use super::{INSIDE, ProcessContext, Reason, Runner, Stop};
 use crate::base::home::Home;
 use crate::base::ids::{RunId, random_hex};
 use crate::base::launch::Launch;
+use crate::base::os;
 use crate::base::record::Totals;
 use crate::base::settings::{Settings, Sources};
-use crate::store::{Pot, Store};
+use crate::store::{SharedBudget, Store};
 
 const FAREWELL: &str = "farewell";
 /// In a prompt, what follows these words is the output of a check, which the user's hooks have to see.
@@ -46,10 +46,7 @@ impl Project {
 
     /// Pi reports bad values itself.
     pub fn settings(&self) -> Settings {
-        let env = crate::base::processes::variables().collect();
-        Settings::for_launcher()
-            .resolve(&Sources { env, merged: self.settings.clone(), ..Sources::default() })
-            .0
+        Settings::for_launcher().resolve(&Sources::with_own_env(self.settings.clone())).0
     }
 }
 
@@ -107,7 +104,7 @@ impl<'a> Pass<'a> {
     /// Without a prompt, Pi only starts and leaves.
     pub fn start(
         runner: &'a Runner,
-        place: &Place,
+        context: &ProcessContext,
         prompt: Option<&str>,
         turns: Option<u32>,
         session: &[&OsStr],
@@ -131,7 +128,7 @@ impl<'a> Pass<'a> {
         let launch = Launch {
             launcher: true,
             run: Some(run.clone()),
-            pot: Some(runner.pot.clone()),
+            shared_budget: Some(runner.shared_budget.clone()),
             checkout: options.checkout.clone(),
             ..Launch::default()
         };
@@ -154,11 +151,11 @@ impl<'a> Pass<'a> {
                 .stdin(Stdio::null())
                 .stdout(Stdio::piped())
                 .stderr(File::create(dir.join("said"))?);
-            os::set_apart(&mut command);
+            os::new_process_group(&mut command);
         }
         let events = BufReader::new(File::open(dir.join("events"))?);
         let unstarted = |error| Stop::from(runner.pi.unstartable(&error));
-        let child = place.start(command.args(["--", &placeholder])).map_err(unstarted)?;
+        let child = context.start(command.args(["--", &placeholder])).map_err(unstarted)?;
         Ok((Self { runner, run, dir, events, line: Vec::new() }, child))
     }
 
@@ -190,14 +187,15 @@ impl<'a> Pass<'a> {
         if store.is_none() {
             *store = Store::open(&self.runner.home).ok();
             // This connection is the last to close, and a checkpoint then would keep the user waiting for the disk.
-            store.as_ref()?.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).ok();
+            store.as_ref()?.skip_checkpoint_on_close();
         }
         Some(store.as_ref()?.run(&self.run).ok()??.totals)
     }
 
     /// Frees the other Pis from waiting for this one's requests, and says whether any was still open.
     pub fn retire(&self) -> bool {
-        Pot::new(self.runner.home.clone(), self.runner.pot.clone(), self.run.clone()).retire().unwrap_or(true)
+        let Runner { home, shared_budget, .. } = self.runner;
+        SharedBudget::new(home, shared_budget.clone(), self.run.clone()).retire().unwrap_or(true)
     }
 }
 
@@ -211,9 +209,9 @@ impl Runner {
     /// Starts Pi in `dir` for its trust decision and settings. Extensions can have a say in the
     /// first, so only Pi knows it.
     pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
-        let (place, limit) = (Place::at(dir.into()), self.limit());
-        let (mut pass, child) = Pass::start(self, &place, None, None, &["--no-session".as_ref()])?;
-        match (place.watch(child, Some(pass.farewell()), || limit.reached())?.1, pass.event()) {
+        let (context, deadline) = (ProcessContext::at(dir.into()), self.deadline());
+        let (mut pass, child) = Pass::start(self, &context, None, None, &["--no-session".as_ref()])?;
+        match (context.watch(child, Some(pass.farewell()), || deadline.reached())?.1, pass.event()) {
             (Some(stop), _) => Err(stop),
             (None, Some(Event::Start(start))) => Ok(start.project),
             _ => Err(Stop::new(Reason::Setup, format!("Pi did not start: {}", pass.said()))),

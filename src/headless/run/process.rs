@@ -1,7 +1,6 @@
-//! Runs a program in a [`Place`] until it ends or a [`Limit`] is reached. Its [`Mark`] finds whatever
+//! Runs a program in a [`ProcessContext`] until it ends or a [`Deadline`] is reached. Its [`ProcessMark`] finds whatever
 //! it left behind, also from another process.
 
-use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -10,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-
-use super::{Reason, Stop, os};
+use super::{Reason, Stop};
+use crate::base::os;
+use crate::base::processes::ProcessMark;
 use crate::workspace::{Environment, REDIRECTS};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
@@ -31,14 +30,14 @@ impl Interrupt {
             (interrupt.0.clone(), tokio::runtime::Builder::new_current_thread().enable_io().build()?);
         std::thread::spawn(move || {
             runtime.block_on(async {
-                let mut next = match os::interrupts() {
-                    Ok(next) => next,
+                let mut interrupts = match os::Interrupts::listen() {
+                    Ok(interrupts) => interrupts,
                     Err(error) => return drop(listening.send(error)),
                 };
                 drop(listening);
-                next().await;
+                interrupts.next().await;
                 flag.store(true, Ordering::SeqCst);
-                next().await;
+                interrupts.next().await;
                 again();
             });
         });
@@ -50,20 +49,21 @@ impl Interrupt {
     }
 }
 
+/// When work must stop: after a timeout, or when the user interrupts it.
 #[derive(Debug, Clone)]
-pub struct Limit {
+pub struct Deadline {
     interrupt: Interrupt,
     pub(super) started: Instant,
     pub(super) timeout: Option<Duration>,
 }
 
-impl Limit {
+impl Deadline {
     pub fn new(interrupt: &Interrupt, timeout: Option<Duration>) -> Self {
         Self { interrupt: interrupt.clone(), started: Instant::now(), timeout }
     }
 
     /// The same time again, from now.
-    pub fn anew(&self) -> Self {
+    pub fn restarted(&self) -> Self {
         Self::new(&self.interrupt, self.timeout)
     }
 
@@ -79,58 +79,25 @@ impl Limit {
     }
 }
 
-/// A variable in the environment of some processes and of all that they start.
-#[derive(Debug, Clone)]
-pub struct Mark(String);
-
-impl Mark {
-    pub const VALUE: &str = "1";
-
-    pub fn new(name: &str) -> Self {
-        Self(format!("YPI_MARK_{name}"))
-    }
-
-    pub fn variable(&self) -> &str {
-        &self.0
-    }
-
-    pub fn kill(&self) {
-        crate::base::processes::kill_marked(&self.0, Self::VALUE);
-    }
-
-    /// Waits a while for the marked processes to end.
-    pub fn wait(&self) {
-        let (mark, started) = (OsString::from(format!("{}={}", self.0, Self::VALUE)), Instant::now());
-        let environment = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-        let any_lives = |mut system: System| {
-            system.refresh_processes_specifics(ProcessesToUpdate::All, true, environment);
-            system.processes().values().any(|process| process.environ().contains(&mark))
-        };
-        while started.elapsed() < GRACE * 2 && System::new().is_ok_and(any_lives) {
-            std::thread::sleep(TICK);
-        }
-    }
-}
-
 /// Where a program runs.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct ProcessContext {
     pub cwd: PathBuf,
     /// That of the workspace in which `cwd` lies. Checks run in it; a Pi enters it for each of its commands.
     pub environment: Option<Environment>,
-    pub mark: Mark,
+    pub mark: ProcessMark,
 }
 
-impl Place {
+impl ProcessContext {
     pub fn at(cwd: PathBuf) -> Self {
-        Self { cwd, environment: None, mark: Mark::new(&crate::base::ids::random_hex(8)) }
+        Self { cwd, environment: None, mark: ProcessMark::new(&crate::base::ids::random_hex(8)) }
     }
 
     pub(super) fn start(&self, command: &mut Command) -> io::Result<Child> {
         for name in REDIRECTS.iter().filter(|_| self.environment.is_some()) {
             command.env_remove(name);
         }
-        command.current_dir(&self.cwd).env(self.mark.variable(), Mark::VALUE).spawn()
+        command.current_dir(&self.cwd).env(self.mark.variable(), ProcessMark::VALUE).spawn()
     }
 
     /// Waits for `child`, and ends it once `tick` returns a reason to. One that makes the file
@@ -158,10 +125,10 @@ impl Place {
             }
             match (&stopped, tick()) {
                 (None, Some(stop)) => {
-                    os::end(pid, false);
+                    os::terminate(pid, false);
                     stopped = Some((stop, Instant::now()));
                 }
-                (Some((_, since)), _) if since.elapsed() > GRACE => os::end(pid, true),
+                (Some((_, since)), _) if since.elapsed() > GRACE => os::terminate(pid, true),
                 _ => {}
             }
         };

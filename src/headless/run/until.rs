@@ -15,7 +15,8 @@ const IDLE_PASSES: u32 = 2;
 impl Agent<'_> {
     pub fn repeat(&mut self, prompt: &str, passes: u32, until: Option<&str>) -> Result<(), Stop> {
         let Some(command) = until else { return (0..passes).try_for_each(|_| self.ask(prompt)) };
-        let root = Repo::discover(&self.place.cwd).map_or(self.place.cwd.clone(), |repo| repo.root().into());
+        let root =
+            Repo::discover(&self.context.cwd).map_or(self.context.cwd.clone(), |repo| repo.root().into());
         let (mut message, mut idle, mut seen) = (prompt.to_owned(), 0, None);
         // File times lag the clock a little.
         let since = SystemTime::now() - Duration::from_secs(2);
@@ -24,11 +25,11 @@ impl Agent<'_> {
             self.ask(&message)?;
             idle = if self.fingerprint(&root, since) == before { idle + 1 } else { 0 };
             (self.watch)(Progress::Doing(format!("checking: {command}")));
-            let checked = check(command, &self.place, &self.limit, &self.runner.home)?;
+            let checked = check(command, &self.context, &self.deadline, &self.runner.home)?;
             if checked.passed() {
                 break;
             }
-            self.limit.reached().map_or(Ok(()), Err)?;
+            self.deadline.reached().map_or(Ok(()), Err)?;
             let output = Some(gist(&checked.output));
             let stalled = idle >= IDLE_PASSES && output == seen;
             if stalled || pass >= passes {
@@ -60,7 +61,7 @@ impl Agent<'_> {
                 path != agent_dir && ![".git", ".jj", ".pi/sessions"].iter().any(|name| path.ends_with(name))
             },
         );
-        for entry in walk.build().flatten().take_while(|_| self.limit.reached().is_none()) {
+        for entry in walk.build().flatten().take_while(|_| self.deadline.reached().is_none()) {
             let Some(file) = entry.metadata().ok().filter(|it| !it.is_dir()) else { continue };
             hasher.update(entry.path().as_os_str().as_encoded_bytes()).update(&file.len().to_le_bytes());
             hasher.update(format!("{:?}", file.permissions()).as_bytes());

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use super::claim::Claim;
 use super::receipt::hash;
-use super::{Crew, Error, Outcome, Receipt, Result, programs};
+use super::{Error, Outcome, Receipt, Result, Scheduler, programs};
 use crate::base::fault::Fault;
-use crate::headless::run::{Agent, Conversation, Place, Progress, Reason, Stop};
+use crate::headless::run::{Agent, Conversation, ProcessContext, Progress, Reason, Stop};
 use crate::workspace::{self, Environment, Pool, Workspace};
 
 /// Why an attempt ends without landing.
-enum Setback {
+enum NotLanded {
     Stopped(Stop),
     Refused(Error),
     /// A check needs a program that does not exist. `shared` if every task has that check.
@@ -22,14 +22,14 @@ enum Setback {
     },
 }
 
-impl<E: Into<Error>> From<E> for Setback {
+impl<E: Into<Error>> From<E> for NotLanded {
     fn from(error: E) -> Self {
         Self::Refused(error.into())
     }
 }
 
 pub(super) struct Attempt<'a> {
-    pub crew: &'a Crew<'a>,
+    pub scheduler: &'a Scheduler<'a>,
     pub claim: Claim,
     pub watch: &'a dyn Fn(Progress),
 }
@@ -37,15 +37,15 @@ pub(super) struct Attempt<'a> {
 impl Attempt<'_> {
     /// The receipt, and whether every other task would meet the same obstacle.
     pub fn run(mut self) -> Result<(Receipt, bool)> {
-        let pool = self.crew.desk.pool(&self.claim.work);
+        let pool = self.scheduler.manager.pool(&self.claim.work);
         let (outcome, error, halts) = match self.work(&pool) {
             Ok(()) => (Outcome::Landed, None, false),
-            Err(Setback::Stopped(Stop { reason, message })) => match reason {
+            Err(NotLanded::Stopped(Stop { reason, message })) => match reason {
                 Reason::Timeout | Reason::Turns | Reason::Failed => (Outcome::Failed, Some(message), false),
                 _ => (Outcome::Returned, Some(message), reason != Reason::Died),
             },
-            Err(Setback::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
-            Err(Setback::Refused(error)) => {
+            Err(NotLanded::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
+            Err(NotLanded::Refused(error)) => {
                 use workspace::Error::{Busy, Conflict, InTheWay, Moved, SetupStopped, Unreadable};
                 let (outcome, halts) = match error {
                     Error::Check(_) | Error::Outside { .. } | Error::NoEdits => (Outcome::Failed, false),
@@ -63,22 +63,23 @@ impl Attempt<'_> {
                 (outcome, Some(why), halts)
             }
         };
-        Ok((self.crew.desk.release(&pool, self.claim, outcome, error)?, halts))
+        Ok((self.scheduler.manager.release(&pool, self.claim, outcome, error)?, halts))
     }
 
-    fn work(&mut self, pool: &Pool) -> Result<(), Setback> {
-        let (crew, watch) = (self.crew, self.watch);
+    fn work(&mut self, pool: &Pool) -> Result<(), NotLanded> {
+        let (scheduler, watch) = (self.scheduler, self.watch);
         let doing = |what: &str| watch(Progress::Doing(what.into()));
         doing("preparing a workspace");
-        let (workspace, earlier) = crew.desk.furnish(pool, &mut self.claim)?;
-        let limit = crew.runner.limit();
-        let prepared = workspace.prepare_shell(&|| limit.reached().is_some());
-        limit.reached().map_or(Ok(()), |stop| Err(Setback::Stopped(stop)))?;
+        let (workspace, earlier) = scheduler.manager.open_workspace(pool, &mut self.claim)?;
+        let deadline = scheduler.runner.deadline();
+        let prepared = workspace.prepare_shell(&|| deadline.reached().is_some());
+        deadline.reached().map_or(Ok(()), |stop| Err(NotLanded::Stopped(stop)))?;
         prepared?;
         let environment = Some(Environment::read(&workspace.environment_file())?);
-        let place = Place { cwd: workspace.root().into(), environment, mark: self.claim.work.programs() };
-        self.find_programs(&place)?;
-        let mut agent = Agent::new(&crew.runner, place, Conversation::New, watch);
+        let context =
+            ProcessContext { cwd: workspace.root().into(), environment, mark: self.claim.work.programs() };
+        self.find_programs(&context)?;
+        let mut agent = Agent::new(&scheduler.runner, context, Conversation::New, watch);
         let brief = self.brief(earlier.as_deref())?;
         let is_answered = earlier.is_some_and(|conflicts| conflicts.is_empty()) && self.adopt_answer()?;
         let mut prompt = (!is_answered).then(|| brief.clone());
@@ -86,39 +87,48 @@ impl Attempt<'_> {
             if let Some(prompt) = &prompt {
                 self.ask(&mut agent, &workspace, prompt)?;
             }
-            let (limit, began) = (agent.limit.anew(), Instant::now());
-            let landed = crew.desk.land(pool, &mut self.claim, &workspace, &crew.plan.checks, &limit, &doing);
+            let (deadline, began) = (agent.deadline.restarted(), Instant::now());
+            let landed = scheduler.manager.land(
+                pool,
+                &mut self.claim,
+                &workspace,
+                &scheduler.options.checks,
+                &deadline,
+                &doing,
+            );
             let Err(obstacle) = landed else { return Ok(()) };
-            if let Some(stop) = limit.reached().filter(|stop| stop.reason == Reason::Cancelled) {
-                return Err(Setback::Stopped(stop));
+            if let Some(stop) = deadline.reached().filter(|stop| stop.reason == Reason::Cancelled) {
+                return Err(NotLanded::Stopped(stop));
             }
-            if self.claim.work.receipt.repairs + 1 >= crew.plan.passes && prompt.is_some() {
+            if self.claim.work.receipt.repairs + 1 >= scheduler.options.passes && prompt.is_some() {
                 return Err(obstacle.into());
             }
-            agent.excuse(began.elapsed());
+            agent.exclude_from_timeout(began.elapsed());
             let advice = self.advice(pool, &workspace, obstacle)?;
             self.claim.work.receipt.repairs += u32::from(prompt.is_some());
             prompt = Some(if agent.remembers() { advice } else { format!("{brief}\n\n{advice}") });
         }
     }
 
-    fn find_programs(&self, place: &Place) -> Result<(), Setback> {
-        let (Crew { desk, runner, plan }, task) = (self.crew, &self.claim.task);
-        let (checkout, limit) = (desk.repo.root(), runner.limit());
-        for line in plan.checks.of(task)? {
-            if let Some(why) = programs::missing(&line, task, checkout, place, &limit, &desk.ledger.home)? {
-                return Err(Setback::Uncheckable { why, shared: plan.checks.commands.contains(&line) });
+    fn find_programs(&self, context: &ProcessContext) -> Result<(), NotLanded> {
+        let (Scheduler { manager, runner, options }, task) = (self.scheduler, &self.claim.task);
+        let (checkout, deadline) = (manager.repo.root(), runner.deadline());
+        for line in options.checks.of(task)? {
+            if let Some(why) =
+                programs::missing(&line, task, checkout, context, &deadline, &manager.list.home)?
+            {
+                return Err(NotLanded::Uncheckable { why, shared: options.checks.commands.contains(&line) });
             }
         }
         Ok(())
     }
 
-    fn ask(&mut self, agent: &mut Agent, workspace: &Workspace, prompt: &str) -> Result<(), Setback> {
-        let desk = self.crew.desk;
-        let overlay = desk.overlay(&self.claim, workspace)?;
+    fn ask(&mut self, agent: &mut Agent, workspace: &Workspace, prompt: &str) -> Result<(), NotLanded> {
+        let manager = self.scheduler.manager;
+        let overlay = manager.overlay(&self.claim, workspace)?;
         self.claim.work.receipt.awaits_landing = false;
         self.claim.work.receipt.prompt_hash.get_or_insert_with(|| hash(prompt));
-        desk.ledger.note(&self.claim)?;
+        manager.list.note(&self.claim)?;
         overlay.lay()?;
         let answered = agent.ask(prompt);
         self.claim.work.programs().kill();
@@ -127,13 +137,13 @@ impl Attempt<'_> {
         (receipt.envelope, receipt.transcript) = (Some(envelope), agent.session_file());
         receipt.awaits_landing = answered.is_ok();
         overlay.lift()?;
-        desk.ledger.note(&self.claim)?;
-        answered.map_err(Setback::Stopped)
+        manager.list.note(&self.claim)?;
+        answered.map_err(NotLanded::Stopped)
     }
 
     /// Whether the last attempt's agent finished this same task, so that nobody pays for it again.
     fn adopt_answer(&mut self) -> Result<bool> {
-        let last = self.crew.desk.ledger.show(&self.claim.task.id)?.receipts.pop();
+        let last = self.scheduler.manager.list.show(&self.claim.task.id)?.receipts.pop();
         let receipt = &mut self.claim.work.receipt;
         let Some(last) = last.filter(|last| last.awaits_landing && last.body_hash == receipt.body_hash)
         else {
@@ -141,7 +151,7 @@ impl Attempt<'_> {
         };
         (receipt.prompt_hash, receipt.answer_hash) = (last.prompt_hash, last.answer_hash);
         (receipt.transcript, receipt.awaits_landing) = (last.transcript, true);
-        self.crew.desk.ledger.note(&self.claim).map(|()| true)
+        self.scheduler.manager.list.note(&self.claim).map(|()| true)
     }
 
     fn brief(&self, earlier: Option<&[String]>) -> Result<String> {
@@ -154,10 +164,10 @@ impl Attempt<'_> {
         if !task.paths.is_empty() {
             notes.push(format!("Edit only: {}", task.paths.join(", ")));
         }
-        let checks = self.crew.plan.checks.of(task)?;
+        let checks = self.scheduler.options.checks.of(task)?;
         notes.extend(checks.iter().map(|command| format!("This must pass on the merged result: {command}")));
         if let Some(conflicts) = earlier {
-            let receipts = self.crew.desk.ledger.show(&task.id)?.receipts;
+            let receipts = self.scheduler.manager.list.show(&task.id)?.receipts;
             let why = receipts.last().and_then(|last| last.error.as_deref()).unwrap_or("unknown");
             notes.push(format!(
                 "The files hold the edits of an earlier attempt; go on from them. Why it ended: {why}"

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{READY, Rows};
 use super::receipt::hash;
 use super::task::now;
-use super::{Error, Outcome, Receipt, Result, Status, Task, TaskLedger};
+use super::{Error, Outcome, Receipt, Result, Status, Task, TaskList};
 use crate::base::ids::{TaskId, random_hex};
 use crate::headless::run::try_lock;
+use crate::store::TaskRows;
 use crate::workspace::{Lock, Oid};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,41 +43,29 @@ pub(super) struct Claim {
     _lock: Lock,
 }
 
-impl Rows<'_> {
-    fn work(&self, id: &TaskId) -> Result<Option<Work>> {
-        let select = "SELECT work FROM tasks WHERE ledger = ?1 AND id = ?2 AND work IS NOT NULL";
-        Ok(self.records(select, &[&id.as_str()])?.pop())
-    }
-
-    fn set_work(&self, id: &TaskId, work: Option<&Work>) -> Result<()> {
-        let work = work.map(serde_json::to_string).transpose()?;
-        self.execute("UPDATE tasks SET work = ?3 WHERE ledger = ?1 AND id = ?2", &[&id.as_str(), &work])
-    }
-}
-
-impl TaskLedger {
+impl TaskList {
     /// Only for use inside a write, so that a process which merely tests the lock is never taken
     /// for a worker.
     pub(super) fn lock(&self, id: &TaskId) -> Result<Lock> {
         try_lock(&self.dir("locks")?, id.as_str())?.ok_or_else(|| Error::Claimed(id.clone()))
     }
 
-    fn begin(&self, rows: &Rows, id: &TaskId, mut work: Work) -> Result<Claim> {
-        let (mut task, _lock) = (rows.task(id)?, self.lock(id)?);
+    fn begin(&self, rows: &TaskRows, id: &TaskId, mut work: Work) -> Result<Claim> {
+        let (mut task, _lock) = (Task::load(rows, id)?, self.lock(id)?);
         if task.status != Status::Todo {
             return Err(Error::NotTodo(task.id, task.status));
         }
-        if rows.work(id)?.is_some() {
+        if rows.work::<Work>(id)?.is_some() {
             return Err(Error::Claimed(task.id));
         }
         for blocker in &task.blocked_by {
-            let status = rows.task(blocker)?.status;
+            let status = Task::load(rows, blocker)?.status;
             if status != Status::Done {
                 return Err(Error::Blocked(id.clone(), format!("{blocker}, which is {status}")));
             }
         }
         (task.status, task.updated, work.receipt.body_hash) = (Status::InProgress, now(), hash(&task.body));
-        rows.put(&task)?;
+        task.save(rows)?;
         rows.set_work(id, Some(&work))?;
         Ok(Claim { task, work, _lock })
     }
@@ -94,39 +82,35 @@ impl TaskLedger {
         mut wanted: impl FnMut(&Task) -> bool,
     ) -> Result<Option<Claim>> {
         self.write(|rows| {
-            let mut claim = None;
-            rows.scan(&format!("SELECT id {READY}"), &[], |row| {
-                let id = row.get::<_, String>(0)?.into();
-                if !passed.contains(&id) && wanted(&rows.task(&id)?) {
-                    claim = unless_claimed(self.begin(rows, &id, work.clone()))?;
-                }
-                Ok(claim.is_none())
-            })?;
-            Ok(claim)
+            let mut claim = |id: TaskId| {
+                let is_wanted = !passed.contains(&id) && wanted(&Task::load(rows, &id)?);
+                if is_wanted { unless_claimed(self.begin(rows, &id, work.clone())) } else { Ok(None) }
+            };
+            rows.find_ready(|id| claim(id).transpose())?.transpose()
         })
     }
 
     /// A started task and its work, without a claim.
     pub(super) fn started(&self, id: &TaskId) -> Result<(Task, Work)> {
-        self.read(|rows| Ok((rows.task(id)?, rows.work(id)?.ok_or_else(|| Error::NotStarted(id.clone()))?)))
+        self.read(|rows| {
+            Ok((Task::load(rows, id)?, rows.work(id)?.ok_or_else(|| Error::NotStarted(id.clone()))?))
+        })
     }
 
     /// Takes up a task that was started earlier.
     pub(super) fn reclaim(&self, id: &TaskId) -> Result<Claim> {
         self.write(|rows| {
-            let (task, _lock) = (rows.task(id)?, self.lock(id)?);
+            let (task, _lock) = (Task::load(rows, id)?, self.lock(id)?);
             Ok(Claim { task, work: rows.work(id)?.ok_or_else(|| Error::NotStarted(id.clone()))?, _lock })
         })
     }
 
     /// Takes over the work of processes that died, and of tasks that the user has called off.
     pub(super) fn lapsed(&self) -> Result<Vec<Claim>> {
-        let select =
-            "SELECT record FROM tasks INDEXED BY tasks_at_work WHERE ledger = ?1 AND work IS NOT NULL";
         let mut claims = Vec::new();
-        for task in self.read(|rows| rows.records::<Task>(select, &[]))? {
+        for id in self.read(|rows| Ok(rows.claimed()?))? {
             claims.extend(unless_claimed(self.write(|rows| {
-                let (task, work) = (rows.task(&task.id)?, rows.work(&task.id)?);
+                let (task, work) = (Task::load(rows, &id)?, rows.work(&id)?);
                 let rests = |work: &Work| work.manual && work.receipt.commit.is_none();
                 let work = work.filter(|work| !rests(work) || task.status != Status::InProgress);
                 let work = work.ok_or_else(|| Error::Claimed(task.id.clone()))?;
@@ -138,14 +122,14 @@ impl TaskLedger {
 
     /// Saves how far the work has come.
     pub(super) fn note(&self, claim: &Claim) -> Result<()> {
-        self.write(|rows| rows.set_work(&claim.task.id, Some(&claim.work)))
+        self.write(|rows| Ok(rows.set_work(&claim.task.id, Some(&claim.work))?))
     }
 
     /// Ends the claim: files its receipt, and gives the task the status that follows from it.
     pub(super) fn settle(&self, claim: Claim) -> Result<Receipt> {
         let receipt = Receipt { ended: now(), ..claim.work.receipt.clone() };
         self.write(|rows| {
-            let mut task = rows.task(&claim.task.id)?;
+            let mut task = Task::load(rows, &claim.task.id)?;
             task.status = match receipt.outcome {
                 Outcome::Landed => Status::Done,
                 _ if task.status != Status::InProgress => task.status,
@@ -157,9 +141,9 @@ impl TaskLedger {
                 task.response = answer.or(task.response);
             }
             (task.commit, task.updated) = (receipt.commit.clone().or(task.commit), now());
-            rows.put(&task)?;
+            task.save(rows)?;
             rows.add_receipt(&task.id, &receipt)?;
-            rows.set_work(&task.id, None)?;
+            rows.set_work::<Work>(&task.id, None)?;
             drop(claim);
             Ok(receipt)
         })

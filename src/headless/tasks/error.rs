@@ -60,18 +60,6 @@ fn abridged(names: &[impl ToString], separator: &str) -> String {
     }
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Store(error.into())
-    }
-}
-
-impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Store(error.into())
-    }
-}
-
 impl Explain for Error {
     fn fix(&self) -> Option<String> {
         Some(match self {

@@ -1,4 +1,4 @@
-//! Records a crew's work as one run of the user's checkout, for `ypi trace`, `rlm_cost` and
+//! Records a scheduler's work as one run of the user's checkout, for `ypi trace`, `rlm_cost` and
 //! `rlm_sessions`.
 //!
 //! Each pass of a worker is a run of its own, in a workspace. A [`History`] has a record for each task,
@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{News, Outcome, Report};
+use super::{Outcome, Report, TaskEvent};
 use crate::base::home::Home;
 use crate::base::ids::{ChildId, TaskId, random_hex};
 use crate::base::record::{Access, Record, Status, Totals, now_ms};
@@ -33,11 +33,11 @@ impl History {
         Ok(Self { store: Store::open(home)?, run, workers: HashMap::new() })
     }
 
-    pub fn hear(&mut self, news: &News) -> Result<(), store::Error> {
-        match news {
-            News::Claimed(task) => {
+    pub fn on_event(&mut self, event: &TaskEvent) -> Result<(), store::Error> {
+        match event {
+            TaskEvent::Claimed(task) => {
                 let record = Record {
-                    id: task.id.as_str().into(),
+                    id: ChildId::of_worker(&task.id),
                     depth: 1,
                     task: task.title(),
                     access: Access::Write,
@@ -50,20 +50,20 @@ impl History {
                 self.workers.insert(task.id.clone(), worker);
                 self.write_worker(&task.id)
             }
-            News::Progress(id, Progress::Spent(spend)) => {
+            TaskEvent::Progress(id, Progress::Spent(spend)) => {
                 let Some(worker) = self.workers.get_mut(id).filter(|it| it.record.spend != *spend) else {
                     return Ok(());
                 };
                 worker.record.spend = *spend;
                 self.write_worker(id)
             }
-            News::Progress(id, Progress::Session(_, file)) => {
+            TaskEvent::Progress(id, Progress::Session(_, file)) => {
                 let Some(worker) = self.workers.get_mut(id) else { return Ok(()) };
                 worker.sessions.insert(file.clone());
                 worker.record.transcript = Some(file.clone());
                 self.write_worker(id)
             }
-            News::Ended(report) => self.end(report),
+            TaskEvent::Ended(report) => self.end(report),
             _ => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! Which ledger is a repository's.
+//! Which task list is a repository's.
 //!
 //! A small file in the git directory names it. All worktrees and jj workspaces share that directory,
 //! it moves with the repository, and where it is missing one look shows that there are no tasks.
@@ -26,7 +26,7 @@ fn marker(repo: &Repo) -> PathBuf {
     dunce::canonicalize(&shared).unwrap_or(shared).join(MARKER)
 }
 
-/// The ledger's name, and where the marker was written.
+/// The list's name, and where the marker was written.
 fn read(marker: &Path) -> Option<(String, PathBuf)> {
     let text = fs::read_to_string(marker).ok()?;
     let (name, origin) = text.split_once('\n')?;
@@ -39,7 +39,7 @@ fn draft(marker: &Path, name: &str) -> io::Result<tempfile::NamedTempFile> {
     write!(draft, "{name}\n{}", marker.display()).map(|()| draft)
 }
 
-/// A repository that has moved keeps its ledger. A copy has none, or work on it would finish the
+/// A repository that has moved keeps its tasks. A copy has none, or work on it would finish the
 /// original's tasks.
 pub(super) fn find(repo: &Repo) -> Option<String> {
     let marker = marker(repo);

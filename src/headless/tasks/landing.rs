@@ -2,9 +2,10 @@
 //! result, and only then moves the target.
 
 use super::claim::Claim;
-use super::{Desk, Error, Result, Task};
+use super::{Error, Result, Task, TaskManager};
 use crate::base::home::Home;
-use crate::headless::run::{Checked, Limit, Mark, Place, check};
+use crate::base::processes::ProcessMark;
+use crate::headless::run::{Checked, Deadline, ProcessContext, check};
 use crate::workspace::{self, Edits, Pool, Workspace};
 
 /// How often work is merged and checked again because something else moved the target meanwhile.
@@ -48,14 +49,15 @@ impl Checks {
 pub(super) fn check_in(
     workspace: &Workspace,
     command: &str,
-    mark: &Mark,
-    limit: &Limit,
+    mark: &ProcessMark,
+    deadline: &Deadline,
     home: &Home,
 ) -> Result<Checked> {
-    workspace.prepare_shell(&|| limit.reached().is_some())?;
+    workspace.prepare_shell(&|| deadline.reached().is_some())?;
     let (line, environment) = workspace.prepare_users_line(command)?;
-    let place = Place { cwd: workspace.root().into(), environment: Some(environment), mark: mark.clone() };
-    let checked = check(&line, &place, limit, home);
+    let context =
+        ProcessContext { cwd: workspace.root().into(), environment: Some(environment), mark: mark.clone() };
+    let checked = check(&line, &context, deadline, home);
     mark.kill();
     let Checked { exit_code, mut output, .. } = checked?;
     if exit_code != Some(0) {
@@ -68,14 +70,14 @@ pub(super) fn check_in(
     Ok(Checked { command: command.into(), exit_code, output })
 }
 
-impl Desk {
+impl TaskManager {
     pub(super) fn land(
         &self,
         pool: &Pool,
         claim: &mut Claim,
         workspace: &Workspace,
         checks: &Checks,
-        limit: &Limit,
+        deadline: &Deadline,
         doing: &dyn Fn(&str),
     ) -> Result<()> {
         let (commands, edits) = (checks.of(&claim.task)?, workspace.edits()?);
@@ -87,7 +89,7 @@ impl Desk {
         let mut merges = 1;
         loop {
             doing("merging");
-            match self.merge_once(pool, claim, &edits, &commands, limit, doing) {
+            match self.merge_once(pool, claim, &edits, &commands, deadline, doing) {
                 Err(Error::Workspace(workspace::Error::Moved(_))) if merges < MERGES => merges += 1,
                 landed => return landed,
             }
@@ -100,7 +102,7 @@ impl Desk {
         claim: &mut Claim,
         edits: &Edits,
         commands: &[String],
-        limit: &Limit,
+        deadline: &Deadline,
         doing: &dyn Fn(&str),
     ) -> Result<()> {
         let message = claim.task.commit_message();
@@ -110,11 +112,11 @@ impl Desk {
         let mut run = |merged: &Workspace, command: &str| {
             doing(&format!("checking: {command}"));
             let checked =
-                check_in(merged, command, &claim.work.programs(), &limit.anew(), &self.ledger.home)?;
+                check_in(merged, command, &claim.work.programs(), &deadline.restarted(), &self.list.home)?;
             claim.work.receipt.checks.push(checked.clone());
             if checked.passed() { Ok(()) } else { Err(Error::Check(checked)) }
         };
-        let hooks = candidate.start_hooks(&|| limit.reached().is_some())?;
+        let hooks = candidate.start_hooks(&|| deadline.reached().is_some())?;
         if !hooks.is_empty() {
             hooks.iter().try_for_each(|hook| run(candidate.workspace(), hook))?;
             candidate.accept_hooks()?;
@@ -122,9 +124,9 @@ impl Desk {
         commands.iter().try_for_each(|command| run(candidate.workspace(), command))?;
         doing("landing");
         claim.work.receipt.commit = Some(candidate.commit()?.as_str().into());
-        self.ledger.note(claim)?;
+        self.list.note(claim)?;
         match pool.advance(&candidate) {
-            Err(error) if !self.has_landed(pool, claim)? => self.ledger.note(claim).and(Err(error.into())),
+            Err(error) if !self.has_landed(pool, claim)? => self.list.note(claim).and(Err(error.into())),
             _ => Ok(()),
         }
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::claim::Claim;
-use super::{Desk, Result};
+use super::{Result, TaskManager};
 use crate::workspace::Workspace;
 
 /// What Pi reads only in a project that it trusts.
@@ -40,9 +40,9 @@ fn hash(file: &Path) -> Option<String> {
     Some(blake3::hash(&fs::read(file).ok()?).to_string())
 }
 
-impl Desk {
+impl TaskManager {
     pub(super) fn overlay(&self, claim: &Claim, workspace: &Workspace) -> Result<Overlay> {
-        let aside = self.ledger.dir("aside")?.join(&claim.work.mark);
+        let aside = self.list.dir("aside")?.join(&claim.work.mark);
         Ok(Overlay { checkout: claim.work.checkout.clone(), workspace: workspace.root().into(), aside })
     }
 }
@@ -63,7 +63,7 @@ impl Overlay {
             }
             fs::create_dir_all(to.with_file_name(""))?;
             if hash.is_none() {
-                crate::headless::run::link_dir(&from, &to)?;
+                crate::base::os::symlink_dir(&from, &to)?;
                 continue;
             }
             fs::copy(from, self.aside.join("draft"))?;

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use super::{Result, Task};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
-use crate::headless::run::{Limit, Place, check};
+use crate::headless::run::{Deadline, ProcessContext, check};
 use crate::text::shell::{self, Command, Word};
 
 /// After one of these programs, the rest of a line may find other programs, or not need them.
@@ -21,19 +21,19 @@ const INSTALLS: [&str; 4] = ["install", "ci", "sync", "venv"];
 /// Where a project's installed programs lie. No task adds to them, because they are not committed.
 const INSTALLED: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
 
-/// Why `task` could never pass the check `line` in `place`, a workspace of `checkout`.
+/// Why `task` could never pass the check `line` in `context`, a workspace of `checkout`.
 pub(super) fn missing(
     line: &str,
     task: &Task,
     checkout: &Path,
-    place: &Place,
-    limit: &Limit,
+    context: &ProcessContext,
+    deadline: &Deadline,
     home: &Home,
 ) -> Result<Option<Fault>> {
     for program in needed(line) {
         let probe = format!("command -v -- '{}'", program.replace('\'', r"'\''"));
-        let is_missing = check(&probe, place, limit, home)?.exit_code.is_some_and(|code| code != 0);
-        if !is_missing || could_create(task, &program, place)? {
+        let is_missing = check(&probe, context, deadline, home)?.exit_code.is_some_and(|code| code != 0);
+        if !is_missing || could_create(task, &program, context)? {
             continue;
         }
         let mut installed = INSTALLED.iter().map(|dir| format!("{dir}/{program}"));
@@ -89,7 +89,7 @@ fn changes_lookup(command: &Command) -> bool {
 }
 
 /// Whether the task speaks of installing the program, or may add it to the repository.
-fn could_create(task: &Task, program: &str, place: &Place) -> Result<bool> {
+fn could_create(task: &Task, program: &str, context: &ProcessContext) -> Result<bool> {
     let name = program.rsplit('/').next().unwrap_or(program);
     if task.body.contains(name) && task.body.to_lowercase().contains("install") {
         return Ok(true);
@@ -98,10 +98,10 @@ fn could_create(task: &Task, program: &str, place: &Place) -> Result<bool> {
         vec![program.into()]
     } else {
         let users = std::env::var("PATH").unwrap_or_default();
-        let path = place.environment.as_ref().map_or(users.clone(), |own| own.map_value(&users));
+        let path = context.environment.as_ref().map_or(users.clone(), |own| own.map_value(&users));
         std::env::split_paths(&path).map(|dir| dir.join(program)).collect()
     };
-    let mut files: Vec<_> = paths.iter().filter_map(|path| within(&place.cwd, path)).collect();
+    let mut files: Vec<_> = paths.iter().filter_map(|path| within(&context.cwd, path)).collect();
     files.retain(|file| !INSTALLED.iter().any(|dir| file.parent().is_some_and(|it| it.ends_with(dir))));
     let files: Vec<_> = files.iter().map(|file| file.to_string_lossy().into_owned()).collect();
     Ok(task.outside(&files)?.len() < files.len())

@@ -1,4 +1,4 @@
-//! Exports a ledger, and imports one completely or not at all.
+//! Exports a task list, and imports one completely or not at all.
 
 use std::collections::HashMap;
 
@@ -6,14 +6,15 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::ledger::Rows;
+use super::list::refuse_cycles;
 use super::task::now;
-use super::{Error, Result, Task, TaskLedger};
+use super::{Error, Result, Task, TaskList};
+use crate::store::TaskRows;
 
-impl TaskLedger {
+impl TaskList {
     /// Every task with its receipts.
     pub fn export(&self) -> Result<Vec<Task>> {
-        let whole = |rows: &Rows, task: Task| Ok(Task { receipts: rows.receipts(&task.id)?, ..task });
+        let whole = |rows: &TaskRows, task: Task| Ok(Task { receipts: rows.receipts(&task.id)?, ..task });
         self.read(|rows| rows.all()?.into_iter().map(|task| whole(rows, task)).collect())
     }
 
@@ -30,9 +31,9 @@ impl TaskLedger {
             }
             for (line, task) in &tasks {
                 let mut others = task.blocked_by.iter().filter(|id| !lines.contains_key(id));
-                others.try_for_each(|id| rows.task(id).map(drop)).map_err(|error| at(*line, error))?;
+                others.try_for_each(|id| Task::load(rows, id).map(drop)).map_err(|error| at(*line, error))?;
             }
-            rows.refuse_cycles().map(|()| changed).map_err(|error| match &error {
+            refuse_cycles(rows).map(|()| changed).map_err(|error| match &error {
                 Error::Cycle(ids) => {
                     at(*ids.iter().filter_map(|id| lines.get(id)).max().unwrap_or(&1), error)
                 }
@@ -41,9 +42,9 @@ impl TaskLedger {
         })
     }
 
-    fn take(&self, rows: &Rows, mut task: Task, replace: bool) -> Result<bool> {
+    fn take(&self, rows: &TaskRows, mut task: Task, replace: bool) -> Result<bool> {
         task.validate()?;
-        let (known, receipts) = (rows.find(&task.id)?, std::mem::take(&mut task.receipts));
+        let (known, receipts) = (rows.find::<Task>(&task.id)?, std::mem::take(&mut task.receipts));
         if task.created.is_empty() {
             task.created = known.as_ref().map_or_else(now, |known| known.created.clone());
         }
@@ -61,9 +62,9 @@ impl TaskLedger {
             }
             self.lock(&task.id)?;
         }
-        rows.put(&task)?;
+        task.save(rows)?;
         let mut new = receipts.iter().filter(|receipt| !kept.contains(receipt));
-        new.try_for_each(|receipt| rows.add_receipt(&task.id, receipt)).map(|()| true)
+        Ok(new.try_for_each(|receipt| rows.add_receipt(&task.id, receipt)).map(|()| true)?)
     }
 }
 

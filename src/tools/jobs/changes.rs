@@ -36,7 +36,7 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
     let changes: Vec<Change> = supervisor.isolation.with_pool(find).await?;
     for change in changes.iter().filter(|_| !call.agent.is_top()) {
         if change.run != supervisor.config.run
-            || !supervisor.tree.descends(&change.child, &call.agent.id).await?
+            || !supervisor.tree.descends(&change.child.as_child(), &call.agent.id).await?
         {
             return Err(Fault::new(format!(
                 "The change {} was not made by one of this agent's children",
@@ -122,7 +122,7 @@ async fn note_change(call: &Arc<Call>, change: &Change, kept: bool) -> ChangeRef
     if change.run == call.supervisor.config.run {
         call.supervisor
             .tree
-            .amend(&change.child, |record| {
+            .amend(&change.child.as_child(), |record| {
                 if record.change.as_ref().is_some_and(|own| own.id == change.id) {
                     record.change = kept.then(|| current.clone());
                 }

@@ -187,11 +187,8 @@ async fn afford(
     let has_tools = map.tools != Access::None;
     let fits = |Size { count, bytes }| {
         let (tokens, agents) = (bytes / SPARSE_BYTES_PER_TOKEN, if has_tools { count } else { 0 });
-        Ledger::afford(
-            &call.account,
-            PerLimit([model.input_cost(tokens).0, tokens, agents, agents]),
-            model.billing(),
-        )
+        let demand = PerLimit { budget: model.input_cost(tokens).0, tokens, calls: agents, agents };
+        Ledger::afford(&call.account, demand, model.billing())
     };
     if fits(by_size).is_ok() {
         return Ok(());

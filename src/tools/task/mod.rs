@@ -1,4 +1,4 @@
-//! `rlm_task`: an agent's way to the repository's task ledger.
+//! `rlm_task`: an agent's way to the repository's tasks.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::base::fault::Fault;
 use crate::base::ids::TaskId;
 use crate::base::threads::blocking;
 use crate::base::tool_output::ToolOutput;
-use crate::headless::tasks::{Desk, Edit, Error, Status, Task, TaskLedger};
+use crate::headless::tasks::{Edit, Error, Status, Task, TaskList, TaskManager};
 use crate::workspace::Repo;
 
 /// How many tasks a listing shows to a model. A script gets them all.
@@ -38,8 +38,8 @@ struct Request {
 
 /// The declaration as JSON, in a repository that has tasks.
 pub fn declaration(config: &Config) -> Option<&'static str> {
-    let ledger = TaskLedger::find(&config.home, &Repo::discover(&config.session.cwd)?).ok()??;
-    ledger.has_tasks().ok()?.then_some(include_str!("declaration.json"))
+    let list = TaskList::find(&config.home, &Repo::discover(&config.session.cwd)?).ok()??;
+    list.has_tasks().ok()?.then_some(include_str!("declaration.json"))
 }
 
 pub async fn run(call: &Arc<Call>, mut args: Value) -> Result<ToolOutput, Fault> {
@@ -62,17 +62,17 @@ pub async fn run(call: &Arc<Call>, mut args: Value) -> Result<ToolOutput, Fault>
     let action = request.action;
     let mut tasks = blocking(move || -> Result<_, Error> {
         let repo = Repo::discover(&cwd).ok_or(Error::NoRepository)?;
-        let desk = Desk::new(TaskLedger::open(&home, &repo)?, repo);
-        if let Err(error) = desk.recover() {
+        let manager = TaskManager::new(TaskList::open(&home, &repo)?, repo);
+        if let Err(error) = manager.recover() {
             tracing::warn!(%error, "a dead worker's task is not settled");
         }
-        perform(&desk.ledger, request)
+        perform(&manager.list, request)
     })
     .await?;
     if has_hooks(call).await? {
         screen_checks(call, &mut tasks).await?;
     }
-    Ok(answer(action, tasks)?)
+    answer(action, tasks)
 }
 
 /// Receipts hold what checks printed, which the user's hooks for the shell have not seen.
@@ -98,19 +98,19 @@ async fn may_run(call: &Arc<Call>, command: &str) -> Result<(), Fault> {
     }
 }
 
-fn perform(ledger: &TaskLedger, Request { action, id, edit }: Request) -> Result<Vec<Task>, Error> {
+fn perform(list: &TaskList, Request { action, id, edit }: Request) -> Result<Vec<Task>, Error> {
     let id = || id.ok_or_else(|| Error::Invalid("This action needs an id".into()));
     let listed = |task: &Task| edit.status.map_or(task.status != Status::Archived, |it| it == task.status);
     Ok(match action {
-        Action::List => ledger.list()?.into_iter().filter(listed).collect(),
-        Action::Ready => ledger.ready()?,
-        Action::Show => vec![ledger.show(&id()?)?],
-        Action::Add => vec![ledger.add(edit)?],
-        Action::Update => vec![ledger.update(&id()?, edit)?],
+        Action::List => list.all()?.into_iter().filter(listed).collect(),
+        Action::Ready => list.ready()?,
+        Action::Show => vec![list.show(&id()?)?],
+        Action::Add => vec![list.add(edit)?],
+        Action::Update => vec![list.update(&id()?, edit)?],
     })
 }
 
-fn answer(action: Action, mut tasks: Vec<Task>) -> Result<ToolOutput, Error> {
+fn answer(action: Action, mut tasks: Vec<Task>) -> Result<ToolOutput, Fault> {
     let line = |task: &Task| {
         let blockers: String = task.blocked_by.iter().map(|id| format!(" after {id}")).collect();
         format!("{} [{}{blockers}] {}\n", task.id, task.status, task.title())

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::forest::{Forest, has_failed};
 use super::line::{Line, Span, Tone, one_line};
-use super::row::{Moment, Row, duration, elapsed, mark, remaining, table, word};
-use crate::base::ids::ChildId;
+use super::row::{Row, ViewContext, duration, elapsed, mark, remaining, table, word};
+use crate::base::ids::{ChildId, EntryId};
 use crate::base::record::{ChangeRef, Record, Status};
 use crate::text::plural;
 use crate::workspace::Change;
@@ -48,8 +48,7 @@ pub enum Action {
 #[derive(Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Subject {
-    /// A child's or a map's id, or that of a change which no listed child made.
-    pub id: ChildId,
+    pub id: EntryId,
     pub about: Vec<Line>,
     pub actions: Vec<Action>,
     /// Its changes, in words.
@@ -74,7 +73,7 @@ pub struct Browser {
     changes: Vec<Change>,
     /// When `changes` were read. They know better than any record that had ended by then.
     loaded: u64,
-    selected: Option<ChildId>,
+    selected: Option<EntryId>,
     first_row: usize,
     folded: HashSet<ChildId>,
     filter: usize,
@@ -98,8 +97,8 @@ impl Browser {
         let owned: HashSet<_> =
             recent.iter().filter_map(|record| Some(&record.change.as_ref()?.id)).collect();
         let listed = |change: &Change| !change.applied || self.is_selected(change.id.as_str());
-        let loose = self.changes.iter().filter(|change| listed(change) && !owned.contains(&change.id));
-        let mut entries: Vec<_> = loose.map(loose_entry).collect();
+        let unowned = self.changes.iter().filter(|change| listed(change) && !owned.contains(&change.id));
+        let mut entries: Vec<_> = unowned.map(change_entry).collect();
         entries.extend(recent);
         entries
     }
@@ -110,21 +109,28 @@ impl Browser {
         entry.change.iter().cloned().chain(pieces.map(ChangeRef::from)).collect()
     }
 
-    pub fn page(&mut self, recent: Vec<Record>, step: Option<Move>, height: usize, moment: Moment) -> Page {
+    pub fn page(
+        &mut self,
+        recent: Vec<Record>,
+        step: Option<Move>,
+        height: usize,
+        context: ViewContext,
+    ) -> Page {
         let entries = self.entries(recent);
         let forest = Forest::new(&entries);
-        let selected = self.selected.as_ref().and_then(|id| forest.get(id));
+        let selected = entries.iter().find(|entry| self.is_selected(entry_name(entry)));
         match (step, selected) {
             (Some(Move::Filter), _) => {
                 self.filter = (self.filter + 1) % FILTERS.len();
-                self.selected = selected.filter(|it| FILTERS[self.filter].1(it)).map(|it| it.id.clone());
+                self.selected =
+                    selected.filter(|it| FILTERS[self.filter].1(it)).map(|it| entry_name(it).into());
             }
             (Some(Move::Unfold), Some(entry)) => drop(self.folded.remove(&entry.id)),
             (Some(Move::Fold), Some(entry)) => {
                 let folds =
                     !forest.children(Some(&entry.id)).is_empty() && self.folded.insert(entry.id.clone());
                 if !folds {
-                    self.selected = Some(forest.parent(entry).unwrap_or(entry).id.clone());
+                    self.selected = Some(entry_name(forest.parent(entry).unwrap_or(entry)).into());
                 }
             }
             _ => {}
@@ -132,23 +138,26 @@ impl Browser {
         let mut rows = self.rows(&forest, &entries);
         let last = rows.len().saturating_sub(1);
         let find = |wanted: &dyn Fn(&Record) -> bool| rows.iter().position(|row| wanted(row.record));
-        let at = find(&|entry| Some(&entry.id) == self.selected.as_ref());
+        let at = find(&|entry| self.is_selected(entry_name(entry)));
         let at = at.or_else(|| FILTERS[1..].iter().find_map(|(_, wanted)| find(wanted))).unwrap_or(last);
         let by = if let Some(Move::By(by)) = step { by as isize } else { 0 };
         let (at, height) = (at.saturating_add_signed(by).min(last), height.max(1));
-        self.selected = rows.get(at).map(|row| row.record.id.clone());
+        self.selected = rows.get(at).map(|row| entry_name(row.record).into());
         self.first_row =
             self.first_row.min(rows.len().saturating_sub(height)).clamp((at + 1).saturating_sub(height), at);
-        let (subject, tabs) = (rows.get(at).map(|row| self.subject(row.record, moment)), self.tabs(&entries));
-        let place = format!(" {}/{}", at + 1, rows.len());
-        let tail = subject.iter().map(|_| Span::new(Tone::Dim, &place)).collect();
+        let (subject, tabs) =
+            (rows.get(at).map(|row| self.subject(row.record, context)), self.tabs(&entries));
+        let position = format!(" {}/{}", at + 1, rows.len());
+        let tail = subject.iter().map(|_| Span::new(Tone::Dim, &position)).collect();
         rows.truncate(self.first_row + height);
         let rows = &rows[self.first_row..];
-        let mut lines = table(rows, false, moment);
-        for (line, row) in lines.iter_mut().zip(rows).filter(|(_, row)| is_loose(row.record)) {
-            line.lead =
-                vec![Span::new(Tone::Warning, "± "), Span::new(Tone::Muted, format!("{} ", row.record.id))];
-            line.tail = vec![Span::new(Tone::Dim, format!("  {}", age(row.record, moment)))];
+        let mut lines = table(rows, false, context);
+        for (line, row) in lines.iter_mut().zip(rows).filter(|(_, row)| is_change_only(row.record)) {
+            line.lead = vec![
+                Span::new(Tone::Warning, "± "),
+                Span::new(Tone::Muted, format!("{} ", entry_name(row.record))),
+            ];
+            line.tail = vec![Span::new(Tone::Dim, format!("  {}", age(row.record, context)))];
         }
         if rows.is_empty() {
             let text = if entries.is_empty() { "No children yet, and no changes to apply." } else { "None." };
@@ -167,7 +176,7 @@ impl Browser {
     fn rows<'a>(&self, forest: &Forest<'a>, entries: &'a [Record]) -> Vec<Row<'a>> {
         if self.filter > 0 {
             let listed =
-                |entry: &&Record| FILTERS[self.filter].1(entry) || self.is_selected(entry.id.as_str());
+                |entry: &&Record| FILTERS[self.filter].1(entry) || self.is_selected(entry_name(entry));
             return entries.iter().filter(listed).map(Row::alone).collect();
         }
         let open =
@@ -190,11 +199,11 @@ impl Browser {
         Line { body: tabs.collect(), ..Line::default() }.after(Tone::Title, "Children ")
     }
 
-    fn subject(&self, entry: &Record, moment: Moment) -> Subject {
+    fn subject(&self, entry: &Record, context: ViewContext) -> Subject {
         let (changes, running) = (self.changes_of(entry), entry.status == Status::Running);
         let waiting: Vec<_> = changes.iter().filter(|change| !change.applied).collect();
         let actions = [
-            (Action::Read, !is_loose(entry)),
+            (Action::Read, !is_change_only(entry)),
             (Action::Steer, running && entry.progress.is_none()),
             (Action::Cancel, running),
             (Action::Diff, !running && !changes.is_empty()),
@@ -204,10 +213,10 @@ impl Browser {
         let files: Vec<_> = waiting.iter().flat_map(|change| &change.files).map(String::as_str).collect();
         let changes = format!("{}: {}", plural(files.len(), "file"), one_line(&files.join(", ")));
         let changes = Line::cut(Tone::Warning, changes).to_string();
-        let mut about = vec![Line::cut(Tone::Text, &entry.task), facts(entry, moment)];
+        let mut about = vec![Line::cut(Tone::Text, &entry.task), facts(entry, context)];
         about.extend(entry.error.as_ref().map(|error| Line::cut(mark(entry.status).0, one_line(error))));
         about.extend(
-            entry.activity.clone().or(remaining(entry, moment)).map(|now| Line::cut(Tone::Accent, now)),
+            entry.activity.clone().or(remaining(entry, context)).map(|now| Line::cut(Tone::Accent, now)),
         );
         if !waiting.is_empty() {
             about.truncate(2);
@@ -216,16 +225,15 @@ impl Browser {
         about.resize(3, Line::default());
         let actions =
             actions.into_iter().filter_map(|(action, possible)| possible.then_some(action)).collect();
-        Subject { id: entry.id.clone(), about, actions, changes }
+        Subject { id: entry_name(entry).into(), about, actions, changes }
     }
 }
 
-/// A change from another session, or one that was recovered, in the shape of a record at depth 0.
-fn loose_entry(change: &Change) -> Record {
+/// A change from another session, or one that was recovered, as a record at depth 0 that has no id.
+fn change_entry(change: &Change) -> Record {
     let created = humantime::parse_rfc3339_weak(&change.created).ok();
     let since_1970 = created.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     Record {
-        id: change.id.as_str().into(),
         task: one_line(if change.description.is_empty() { "(no description)" } else { &change.description }),
         status: Status::Ok,
         started: since_1970.map_or(0, |time| time.as_millis() as u64),
@@ -234,21 +242,30 @@ fn loose_entry(change: &Change) -> Record {
     }
 }
 
-fn is_loose(entry: &Record) -> bool {
+fn is_change_only(entry: &Record) -> bool {
     entry.depth == 0
 }
 
-fn age(entry: &Record, moment: Moment) -> String {
+/// The id of the entry's child or map, or else that of its change.
+fn entry_name(entry: &Record) -> &str {
+    entry
+        .change
+        .as_ref()
+        .filter(|_| is_change_only(entry))
+        .map_or(entry.id.as_str(), |change| change.id.as_str())
+}
+
+fn age(entry: &Record, context: ViewContext) -> String {
     const DAY: u64 = 24 * 3600 * 1000;
-    match elapsed(entry, moment) {
+    match elapsed(entry, context) {
         ms @ ..DAY => format!("{} ago", duration(ms)),
         ms => format!("{} ago", plural((ms / DAY) as usize, "day")),
     }
 }
 
-fn facts(entry: &Record, moment: Moment) -> Line {
-    if is_loose(entry) {
-        return Line::cut(Tone::Muted, format!("Left by an earlier child, {}", age(entry, moment)));
+fn facts(entry: &Record, context: ViewContext) -> Line {
+    if is_change_only(entry) {
+        return Line::cut(Tone::Muted, format!("Left by an earlier child, {}", age(entry, context)));
     }
     let mut facts = vec![word(entry.status).to_owned(), entry.model.clone()];
     facts.push(format!("tools: {:?}", entry.access).to_lowercase());

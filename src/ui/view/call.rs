@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::diff;
 use super::forest::{Forest, tally};
 use super::line::{Line, Span, Tone, one_line, prose};
-use super::row::Moment;
+use super::row::ViewContext;
 use crate::base::ids::ChildId;
 use crate::base::record::{Record, Status};
 use crate::text::plural;
@@ -28,12 +28,16 @@ pub struct CallView {
 }
 
 impl CallView {
-    pub fn running(forest: &Forest<'_>, root: &Record, moment: Moment) -> Self {
-        Self { id: root.id.clone(), tree: forest.folded(&[root], TREE_ROWS, false, moment), diff: Vec::new() }
+    pub fn running(forest: &Forest<'_>, root: &Record, context: ViewContext) -> Self {
+        Self {
+            id: root.id.clone(),
+            tree: forest.folded(&[root], TREE_ROWS, false, context),
+            diff: Vec::new(),
+        }
     }
 
     /// Without `keeps_transcripts`, the tasks of further descendants are only counted.
-    pub fn ended(forest: &Forest<'_>, root: &Record, keeps_transcripts: bool, moment: Moment) -> Self {
+    pub fn ended(forest: &Forest<'_>, root: &Record, keeps_transcripts: bool, context: ViewContext) -> Self {
         let id = root.id.clone();
         if root.background {
             let line = Line::cut(Tone::Muted, format!("{id} started in the background"));
@@ -51,7 +55,7 @@ impl CallView {
         }
         Self {
             id,
-            tree: forest.folded(&[root], if keeps_transcripts { TREE_ROWS } else { 1 }, false, moment),
+            tree: forest.folded(&[root], if keeps_transcripts { TREE_ROWS } else { 1 }, false, context),
             diff,
         }
     }
@@ -69,13 +73,13 @@ pub fn progress_text(forest: &Forest<'_>, root: &Record) -> String {
 
 /// Running work that no call in the conversation has `drawn`: background children, and those of
 /// scripts and shell commands.
-pub fn unattended(forest: &Forest<'_>, drawn: &[ChildId], moment: Moment) -> Vec<Line> {
+pub fn unattended(forest: &Forest<'_>, drawn: &[ChildId], context: ViewContext) -> Vec<Line> {
     let mut roots = forest.children(None).to_vec();
     roots.retain(|root| {
-        let unclaimed = !drawn.contains(&root.id) && moment.now > root.started + UNCLAIMED_MS;
+        let unclaimed = !drawn.contains(&root.id) && context.now > root.started + UNCLAIMED_MS;
         root.status == Status::Running && (root.background || unclaimed)
     });
-    forest.folded(&roots, PANEL_ROWS, true, moment)
+    forest.folded(&roots, PANEL_ROWS, true, context)
 }
 
 /// The arguments may be half streamed, or wrong.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::line::{Line, Tone};
-use super::row::{Moment, Row, table};
+use super::row::{Row, ViewContext, table};
 use crate::base::ids::ChildId;
 use crate::base::record::{Record, Status};
 
@@ -71,7 +71,7 @@ impl<'a> Forest<'a> {
 
     /// The trees of `roots` in at most `most` rows, and a count of the rest. Rows go to what needs
     /// attention. `titled` is false where a heading above gives the task of the root.
-    pub fn folded(&self, roots: &[&'a Record], most: usize, titled: bool, moment: Moment) -> Vec<Line> {
+    pub fn folded(&self, roots: &[&'a Record], most: usize, titled: bool, context: ViewContext) -> Vec<Line> {
         // What a resumed child started in its earlier life is not part of this call.
         let since = roots.iter().map(|root| root.started).min().unwrap_or(0);
         let mut all: Vec<_> =
@@ -100,7 +100,7 @@ impl<'a> Forest<'a> {
         }
         let mut rows = self.rows(roots, &|record| kept.contains(&record.id));
         rows.iter_mut().for_each(|row| row.titled = titled || !row.branch.is_empty());
-        let mut lines = table(&rows, true, moment);
+        let mut lines = table(&rows, true, context);
         all.retain(|record| !kept.contains(&record.id));
         if !all.is_empty() {
             lines.push(Line::cut(Tone::Muted, format!("… {} more: {} · /rlm", all.len(), tally(&all))));

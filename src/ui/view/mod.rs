@@ -22,8 +22,8 @@ pub use self::diff::patch;
 pub use self::forest::Forest;
 pub use self::limits::{Setting, limit_key, limits};
 pub use self::line::{Line, Tone, prose};
-pub use self::row::Moment;
-pub use self::status::{Own, Standing, checks, reduction};
+pub use self::row::ViewContext;
+pub use self::status::{RunSummary, UserSpend, checks, reduction};
 pub use self::transcript::transcript;
 #[cfg(test)]
 pub use self::{

@@ -12,7 +12,7 @@ const SHORT_BAR_CELLS: u64 = 8;
 
 /// What a view needs beside the records.
 #[derive(Debug, Clone, Copy)]
-pub struct Moment {
+pub struct ViewContext {
     /// Milliseconds since 1970.
     pub now: u64,
     /// How many of a map's pieces run side by side.
@@ -80,8 +80,8 @@ impl<'a> Row<'a> {
 }
 
 /// Rows with their times and costs in columns. With `outlooks`, a running map gets a second line.
-pub fn table(rows: &[Row<'_>], outlooks: bool, moment: Moment) -> Vec<Line> {
-    let cells = |row: &Row<'_>| (duration(elapsed(row.record, moment)), cost(&row.record.spend));
+pub fn table(rows: &[Row<'_>], outlooks: bool, context: ViewContext) -> Vec<Line> {
+    let cells = |row: &Row<'_>| (duration(elapsed(row.record, context)), cost(&row.record.spend));
     let cells: Vec<_> = rows.iter().map(cells).collect();
     let time_width = cells.iter().map(|(time, _)| time.len()).fold(3, usize::max);
     let cost_width = cells.iter().map(|(_, cost)| cost.len()).fold(7, usize::max);
@@ -92,7 +92,7 @@ pub fn table(rows: &[Row<'_>], outlooks: bool, moment: Moment) -> Vec<Line> {
         line.tail.extend(model.map(|model| Span::new(Tone::Dim, format!("  {}", shorten(model, 18)))));
         line.tail.push(Span::new(Tone::Muted, format!("  {time:>time_width$}  {cost:cost_width$}")));
         lines.push(line);
-        let outlook = remaining(row.record, moment).filter(|_| outlooks);
+        let outlook = remaining(row.record, context).filter(|_| outlooks);
         let stem = row.branch.replace('├', "│").replace('└', " ");
         let indent = stem + &" ".repeat(row.record.id.as_str().len() + 3);
         lines.extend(outlook.map(|text| Line::cut(Tone::Muted, text).after(Tone::Dim, indent)));
@@ -100,8 +100,8 @@ pub fn table(rows: &[Row<'_>], outlooks: bool, moment: Moment) -> Vec<Line> {
     lines
 }
 
-pub fn elapsed(record: &Record, moment: Moment) -> u64 {
-    record.ended.unwrap_or(moment.now).saturating_sub(record.started)
+pub fn elapsed(record: &Record, context: ViewContext) -> u64 {
+    record.ended.unwrap_or(context.now).saturating_sub(record.started)
 }
 
 pub fn mark(status: Status) -> (Tone, &'static str) {
@@ -162,7 +162,7 @@ fn bar(Progress { total, ok, failed, .. }: Progress, cells: u64, status: Status)
 }
 
 /// What a running map has still to do, at the pace of the pieces that it has paid for.
-pub fn remaining(record: &Record, moment: Moment) -> Option<String> {
+pub fn remaining(record: &Record, context: ViewContext) -> Option<String> {
     let Progress { total, ok, failed, reused, round, .. } =
         record.progress.filter(|_| record.status == Status::Running)?;
     if round > 0 {
@@ -170,11 +170,11 @@ pub fn remaining(record: &Record, moment: Moment) -> Option<String> {
     }
     let (paid, left) = ((ok + failed).saturating_sub(reused), total.saturating_sub(ok + failed));
     // Pieces end in waves, and the first few of a wave would make the pace look many times too slow.
-    if paid == 0 || paid * 2 < moment.concurrency.min(paid + left) {
+    if paid == 0 || paid * 2 < context.concurrency.min(paid + left) {
         return Some("estimating…".to_owned());
     }
     let ahead = left as f64 / paid as f64;
-    let time = duration(((elapsed(record, moment) as f64 * ahead) as u64).max(1000));
+    let time = duration(((elapsed(record, context) as f64 * ahead) as u64).max(1000));
     Some(match record.spend.known().filter(|_| record.spend.unknown * 2 <= record.spend.requests) {
         Some(usd) => {
             let notional = if record.spend.notional_usd > Usd::ZERO { " notional" } else { "" };

@@ -1,4 +1,4 @@
-//! The run's [`Standing`] against its limits, for the footer, and the state of the reducer and
+//! The run's [`RunSummary`] against its limits, for the footer, and the state of the reducer and
 //! the installation.
 
 use indicatif::{DecimalBytes, HumanCount};
@@ -19,13 +19,13 @@ const ROOM_BESIDE_HINT: usize = 48;
 /// The user's own conversation, which no limit counts.
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
-pub struct Own {
+pub struct UserSpend {
     pub usd: Usd,
     pub model: Option<Model>,
 }
 
 #[derive(Debug, Default)]
-pub struct Standing {
+pub struct RunSummary {
     pub running: usize,
     pub unapplied: usize,
     pub spend: Spend,
@@ -35,8 +35,8 @@ pub struct Standing {
     pub tokens: Option<(u64, u64)>,
 }
 
-impl Standing {
-    pub fn footer(&self, own: Option<&Own>) -> Line {
+impl RunSummary {
+    pub fn footer(&self, own: Option<&UserSpend>) -> Line {
         let mut parts = Vec::new();
         parts.extend((self.running > 0).then(|| (Tone::Accent, format!("{} running", self.running))));
         parts.push(self.spent());
@@ -69,7 +69,7 @@ impl Standing {
     }
 }
 
-impl Own {
+impl UserSpend {
     fn spend(&self) -> Spend {
         let billing = self.model.as_ref().map(Model::billing);
         Spend {

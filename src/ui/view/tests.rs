@@ -6,7 +6,7 @@ use crate::base::settings::Reduce;
 use crate::base::spend::Spend;
 use crate::text::reduce::Stats;
 
-const MOMENT: Moment = Moment { now: 10_000, concurrency: 8 };
+const CONTEXT: ViewContext = ViewContext { now: 10_000, concurrency: 8 };
 
 fn child(number: u32, parent: Option<&Record>, status: Status) -> Record {
     Record {
@@ -30,7 +30,7 @@ fn words(lines: &[Line]) -> Vec<String> {
 }
 
 fn tree(records: &[Record]) -> Vec<String> {
-    words(&CallView::running(&Forest::new(records), &records[0], MOMENT).tree)
+    words(&CallView::running(&Forest::new(records), &records[0], CONTEXT).tree)
 }
 
 /// A root with 500 children, of which the last has a child that failed.
@@ -74,9 +74,9 @@ fn a_map_is_estimated_from_the_pieces_that_it_paid_for() {
 #[test]
 fn what_is_unknown_or_notional_is_marked() {
     let shown = |spend, left: f64| {
-        let standing = Standing { spend, budget: Some((left.into(), 5.0.into())), ..Standing::default() };
+        let summary = RunSummary { spend, budget: Some((left.into(), 5.0.into())), ..RunSummary::default() };
         let row = tree(&[Record { spend, ..child(1, None, Status::Ok) }]).remove(0);
-        format!("{} | {}", row.rsplit(' ').next().unwrap(), standing.footer(None))
+        format!("{} | {}", row.rsplit(' ').next().unwrap(), summary.footer(None))
     };
     assert_eq!(shown(paid(1.0), 4.0), "$1.00 | rlm $1.00 of $5.00");
     assert_eq!(shown(paid(1.0), 5.0), "$1.00 | rlm $1.00 · $5.00 left");
@@ -96,7 +96,7 @@ fn what_is_unknown_or_notional_is_marked() {
 fn the_browser_keeps_its_cursor_in_a_small_page() {
     let mut browser = Browser::default();
     let mut press = |step| {
-        let page = browser.page(crowd(), Some(step), 5, MOMENT);
+        let page = browser.page(crowd(), Some(step), 5, CONTEXT);
         assert!(page.rows.len() <= 5);
         words(&page.rows).remove(page.cursor)
     };
@@ -148,7 +148,7 @@ proptest::proptest! {
     #[test]
     fn no_text_can_act_on_a_terminal(text in "[\\x00-\\x{a0}\\x{202e}漢]*") {
         let record = Record { task: text.clone(), model: text.clone(), activity: Some(text.clone()), ..child(1, None, Status::Running) };
-        let page = Browser::default().page(vec![record], None, 5, MOMENT);
+        let page = Browser::default().page(vec![record], None, 5, CONTEXT);
         let said = json!({ "message": { "role": "assistant", "content": [{ "type": "text", "text": text }] } });
         let views = [
             page.rows,

@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::base::fault::Fault;
+use crate::base::os;
 use crate::base::socket::client::Sender;
-use crate::entry::cli::os;
 use crate::entry::cli::output::note;
 
 const CALLERS_WAIT: Duration = Duration::from_secs(3);

@@ -15,9 +15,10 @@ use serde_json::json;
 use crate::base::fault::Fault;
 use crate::base::home::{Home, agent_dir, create_private_file};
 use crate::base::ids::random_hex;
+use crate::base::os;
 use crate::base::socket::{self, Endpoint};
+use crate::entry::cli::arguments;
 use crate::entry::cli::output::{note, print, spaced};
-use crate::entry::cli::{arguments, os};
 
 const STARTED: &str = "started";
 

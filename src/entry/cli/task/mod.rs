@@ -1,6 +1,6 @@
-//! `ypi task`: the ledger of this repository, and landing by hand.
+//! `ypi task`: the tasks of this repository, and landing by hand.
 
-mod crew;
+mod run;
 mod show;
 
 use std::path::PathBuf;
@@ -17,8 +17,8 @@ use crate::base::home::{Home, agent_dir};
 use crate::base::ids::TaskId;
 use crate::entry::cli::actions::Actions;
 use crate::headless::launcher::refuse_in_bounded_agent;
-use crate::headless::run::{self, Limit, Options, Runner};
-use crate::headless::tasks::{Checks, Desk, Edit, Error, Status, TaskLedger};
+use crate::headless::run::{Deadline, Interrupt, Options, Runner, Status as RunStatus};
+use crate::headless::tasks::{Checks, Edit, Error, Status, TaskList, TaskManager};
 use crate::text::plural;
 use crate::workspace::Repo;
 
@@ -109,7 +109,7 @@ enum Action {
         #[arg(long, value_name = "TIME", value_parser = duration)]
         timeout: Option<Cap<Duration>>,
     },
-    Run(crew::Args),
+    Run(run::Args),
 }
 
 #[derive(clap::Args)]
@@ -175,21 +175,21 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
         super::refuse_unknown_option(Some(body))?;
     }
     let adds = matches!(action, Action::Add { .. } | Action::Import { .. });
-    let ledger = if adds { TaskLedger::open(&home, &repo) } else { TaskLedger::view(&home, &repo) };
-    let mut desk = Desk::new(ledger?, repo);
+    let list = if adds { TaskList::open(&home, &repo) } else { TaskList::view(&home, &repo) };
+    let mut manager = TaskManager::new(list?, repo);
     if !matches!(action, Action::Preflight { .. })
-        && let Err(error) = desk.recover()
+        && let Err(error) = manager.recover()
     {
         note(format!("The task of a worker that died is not settled yet. {}", Fault::from(error)));
     }
     match action {
         Action::Add { body, fields } => {
             let body = if body == "-" { read_stdin()? } else { body };
-            let task = desk.ledger.add(Edit { body: Some(body), ..fields.into() })?;
+            let task = manager.list.add(Edit { body: Some(body), ..fields.into() })?;
             form.print(&task, || format!("{}\n", task.id))?;
         }
         Action::List { status } => {
-            let all = desk.ledger.list()?;
+            let all = manager.list.all()?;
             let wanted =
                 |it: Status| if status.is_empty() { it != Status::Archived } else { status.contains(&it) };
             let tasks: Vec<_> = all.iter().filter(|task| wanted(task.status)).collect();
@@ -199,7 +199,7 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
             form.print(&tasks, || show::graph(&tasks, &all))?;
         }
         Action::Show { id } => {
-            let task = desk.ledger.show(&id)?;
+            let task = manager.list.show(&id)?;
             form.print(&task, || show::task(&task))?;
         }
         Action::Update { ids, status, body, response, commit, fields } => {
@@ -210,13 +210,13 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
                 );
             }
             for id in ids {
-                let task = desk.ledger.update(&id, edit.clone())?;
+                let task = manager.list.update(&id, edit.clone())?;
                 form.print(&task, || format!("{}  {}  {}\n", task.id, task.status, task.title()))?;
             }
         }
-        Action::Ready => ready(&desk.ledger, form)?,
+        Action::Ready => ready(&manager.list, form)?,
         Action::Export => {
-            let tasks = desk.ledger.export()?;
+            let tasks = manager.list.export()?;
             form.print(&tasks, || tasks.iter().map(|task| format!("{}\n", json!(task))).collect())?;
         }
         Action::Import { file, replace } => {
@@ -225,27 +225,29 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
                     .map_err(|error| Fault::new(format!("Cannot read {}: {error}", file.display())))?,
                 None => read_stdin()?,
             };
-            let count = desk.ledger.import(&text, replace)?;
+            let count = manager.list.import(&text, replace)?;
             form.print(&json!({ "imported": count }), || format!("Imported {}.\n", plural(count, "task")))?;
         }
         Action::Start { id, target } => {
-            configure(&mut desk, home, &interrupts()?);
-            let (workspace, receipt) = desk.start(&id, target)?;
+            configure(&mut manager, home, &interrupts()?);
+            let (workspace, receipt) = manager.start(&id, target)?;
             let started = json!({ "id": id, "workspace": workspace.to_string_lossy(), "base": receipt.base, "target": receipt.target });
             form.print(&started, || format!("{}\n", workspace.display()))?;
         }
         Action::Preflight { id, gate } => {
-            let preflight = desk.preflight(&id, &gate.into())?;
+            let preflight = manager.preflight(&id, &gate.into())?;
             form.print(&preflight, || show::preflight(&preflight))?;
             return Ok(u8::from(!preflight.needs.is_empty()).into());
         }
-        Action::Finish { id, gate, timeout } => return finish(desk, home, &id, &gate.into(), timeout, form),
-        Action::Run(args) => return crew::run(args, desk, home, form),
+        Action::Finish { id, gate, timeout } => {
+            return finish(manager, home, &id, &gate.into(), timeout, form);
+        }
+        Action::Run(args) => return run::run(args, manager, home, form),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
+fn ready(list: &TaskList, form: Form) -> Result<(), Fault> {
     let (mut text, mut printed, mut count) = (String::new(), Ok(()), 0);
     // Printing as the rows come lets the reader work meanwhile, and keeps one small buffer warm.
     let mut add = |parts: &[&str]| {
@@ -258,10 +260,10 @@ fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
     };
     if form.0 {
         let mut before = "[";
-        ledger.ready_records(|record| add(&[std::mem::replace(&mut before, ","), record]))?;
+        list.ready_records(|record| add(&[std::mem::replace(&mut before, ","), record]))?;
         text += if count == 0 { "[]\n" } else { "]\n" };
     } else {
-        ledger.ready_titles(|id, title| add(&[id, "  ", title, "\n"]))?;
+        list.ready_titles(|id, title| add(&[id, "  ", title, "\n"]))?;
         if count == 0 {
             note("No task is ready.");
         }
@@ -270,15 +272,15 @@ fn ready(ledger: &TaskLedger, form: Form) -> Result<(), Fault> {
 }
 
 /// Work by hand needs no Pi. Without one, the user's own settings hold, but not the project's.
-fn configure(desk: &mut Desk, home: Home, interrupt: &run::Interrupt) {
+fn configure(manager: &mut TaskManager, home: Home, interrupt: &Interrupt) {
     let runner = Runner::new(home, Options::default(), interrupt.clone()).ok();
-    if runner.is_none_or(|runner| desk.configure(Some(&runner)).is_err()) {
-        desk.configure(None).ok();
+    if runner.is_none_or(|runner| manager.configure(Some(&runner)).is_err()) {
+        manager.configure(None).ok();
     }
 }
 
 fn finish(
-    mut desk: Desk,
+    mut manager: TaskManager,
     home: Home,
     id: &TaskId,
     checks: &Checks,
@@ -286,9 +288,9 @@ fn finish(
     form: Form,
 ) -> Result<ExitCode, Fault> {
     let interrupt = interrupts()?;
-    desk.attend(id)?;
-    configure(&mut desk, home, &interrupt);
-    match desk.finish(id, checks, &Limit::new(&interrupt, timeout.and_then(|cap| cap.0))) {
+    manager.use_checkout_of(id)?;
+    configure(&mut manager, home, &interrupt);
+    match manager.finish(id, checks, &Deadline::new(&interrupt, timeout.and_then(|cap| cap.0))) {
         Ok(receipt) => {
             if let Some(late) = &receipt.change {
                 note(format!(
@@ -301,9 +303,9 @@ fn finish(
         }
         Err(Error::Check(checked)) => {
             let status = match checked.exit_code {
-                _ if interrupt.is_set() => run::Status::Cancelled,
-                None if timeout.is_some() => run::Status::Timeout,
-                _ => run::Status::Failure,
+                _ if interrupt.is_set() => RunStatus::Cancelled,
+                None if timeout.is_some() => RunStatus::Timeout,
+                _ => RunStatus::Failure,
             };
             let verdict =
                 format!("{} on the merged result, which the workspace now holds.", checked.verdict());

@@ -1,6 +1,7 @@
-//! What the commands need of Windows. `os_unix.rs` says what each function is for.
+//! Starts, signals and connects processes on Windows. `os_unix.rs` says what each function is for.
 
 use std::io;
+pub use std::os::windows::fs::symlink_dir;
 use std::os::windows::process::CommandExt;
 use std::process::{Command, ExitCode, ExitStatus};
 
@@ -8,6 +9,14 @@ use tokio::signal::windows::{CtrlC, ctrl_c};
 
 const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+
+pub const SHELL: &str = "cmd";
+
+pub fn shell(line: &str, _prefers_bash: bool) -> Command {
+    let mut command = Command::new(SHELL);
+    command.args(["/d", "/s", "/c"]).raw_arg(format!("\"{line}\""));
+    command
+}
 
 pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -17,6 +26,15 @@ pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
 
 pub fn detach(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
+}
+
+pub fn new_process_group(command: &mut Command) {
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+}
+
+/// Kills a child and all that it started, because a console program cannot be asked to end.
+pub fn terminate(pid: u32, _force: bool) {
+    Command::new("taskkill").args(["/T", "/F", "/PID", &pid.to_string()]).output().ok();
 }
 
 pub fn exit_code(status: ExitStatus) -> i32 {

@@ -1,4 +1,4 @@
-//! `ypi task run`, and the [`Board`] that shows it on a terminal.
+//! `ypi task run`, and the [`ProgressDisplay`] that shows it on a terminal.
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -14,7 +14,7 @@ use crate::base::spend::Spend;
 use crate::entry::cli::output::note;
 use crate::entry::cli::run::{Bounds, interrupts, one_line, spinner};
 use crate::headless::run::{self, Progress, Runner, UNTRUSTED};
-use crate::headless::tasks::{Crew, Desk, News, Outcome, Plan, Status};
+use crate::headless::tasks::{Outcome, Scheduler, SchedulerOptions, Status, TaskEvent, TaskManager};
 
 /// Work the ready tasks and land them, until none is ready
 #[derive(clap::Args)]
@@ -37,22 +37,24 @@ pub struct Args {
     bounds: Bounds,
 }
 
-pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCode, Fault> {
-    let (target, interrupt) = (desk.target(args.target)?, interrupts()?);
+pub fn run(args: Args, mut manager: TaskManager, home: Home, form: Form) -> Result<ExitCode, Fault> {
+    let (target, interrupt) = (manager.target(args.target)?, interrupts()?);
     let runner = Runner::new(home, args.bounds.options(), interrupt.clone())?;
-    let project = match desk.configure(Some(&runner)) {
+    let project = match manager.configure(Some(&runner)) {
         Err(_) if interrupt.is_set() => return Ok(run::Status::Cancelled.exit_code().into()),
         project => project?,
     };
     if project.guarded && !project.trusted && runner.options.approve.is_none() {
         note(UNTRUSTED);
     }
-    let plan = Plan { jobs: args.jobs.into(), target, checks: args.gate.into(), passes: args.passes };
-    let mut board = Board::new(&desk);
-    let reports = Crew::new(&desk, runner, plan, &project)?.run(&mut |news| board.hear(news));
-    board.total.finish_and_clear();
+    let options =
+        SchedulerOptions { jobs: args.jobs.into(), target, checks: args.gate.into(), passes: args.passes };
+    let mut display = ProgressDisplay::new(&manager);
+    let reports =
+        Scheduler::new(&manager, runner, options, &project)?.run(&mut |event| display.on_event(event));
+    display.total.finish_and_clear();
 
-    let all = desk.ledger.list()?;
+    let all = manager.list.all()?;
     let mut waiting: Vec<_> = all.iter().filter(|task| task.status == Status::Todo).collect();
     waiting.retain(|task| !reports.iter().any(|report| report.id == task.id));
     let ids: Vec<_> = waiting.iter().map(|task| &task.id).collect();
@@ -60,15 +62,15 @@ pub fn run(args: Args, mut desk: Desk, home: Home, form: Form) -> Result<ExitCod
     Form(form.0 || args.envelope).print(&summary, || show::results(&reports, &waiting, &all))?;
     let status = match reports.iter().all(|report| report.receipt.outcome == Outcome::Landed) {
         _ if interrupt.is_set() => run::Status::Cancelled,
-        true if !board.troubled => run::Status::Success,
+        true if !display.had_error => run::Status::Success,
         _ => run::Status::Failure,
     };
     Ok(status.exit_code().into())
 }
 
 /// A line for each task in progress, above one for the whole run.
-struct Board<'a> {
-    desk: &'a Desk,
+struct ProgressDisplay<'a> {
+    manager: &'a TaskManager,
     screen: MultiProgress,
     total: ProgressBar,
     lines: HashMap<TaskId, (ProgressBar, String)>,
@@ -76,48 +78,48 @@ struct Board<'a> {
     /// Landed, and not.
     ended: [usize; 2],
     todo: usize,
-    troubled: bool,
+    had_error: bool,
 }
 
-impl<'a> Board<'a> {
-    fn new(desk: &'a Desk) -> Self {
+impl<'a> ProgressDisplay<'a> {
+    fn new(manager: &'a TaskManager) -> Self {
         let screen = MultiProgress::new();
         let total = spinner(screen.add(ProgressBar::new_spinner()));
         Self {
-            desk,
+            manager,
             screen,
             total,
             lines: HashMap::new(),
             spent: HashMap::new(),
             ended: [0; 2],
             todo: 0,
-            troubled: false,
+            had_error: false,
         }
     }
 
-    fn hear(&mut self, news: &News) {
-        match news {
-            News::Claimed(task) => {
+    fn on_event(&mut self, event: &TaskEvent) {
+        match event {
+            TaskEvent::Claimed(task) => {
                 let line = spinner(self.screen.insert_before(&self.total, ProgressBar::new_spinner()));
                 self.lines.insert(task.id.clone(), (line, format!("{:4} {:28.28}", task.id, task.title())));
                 self.spend(&task.id, Spend::default());
-                self.todo = self.desk.ledger.count(Status::Todo).unwrap_or_default();
+                self.todo = self.manager.list.count(Status::Todo).unwrap_or_default();
             }
-            News::Progress(id, Progress::Doing(what)) => self.lines[id].0.set_message(one_line(what)),
-            News::Progress(id, Progress::Spent(spend)) => self.spend(id, *spend),
-            News::Progress(id, Progress::Notice(text)) => {
+            TaskEvent::Progress(id, Progress::Doing(what)) => self.lines[id].0.set_message(one_line(what)),
+            TaskEvent::Progress(id, Progress::Spent(spend)) => self.spend(id, *spend),
+            TaskEvent::Progress(id, Progress::Notice(text)) => {
                 self.screen.suspend(|| note(format!("{id}: {text}")))
             }
-            News::Progress(_, Progress::Session(..)) => {}
-            News::Ended(report) => {
+            TaskEvent::Progress(_, Progress::Session(..)) => {}
+            TaskEvent::Ended(report) => {
                 if let Some((line, _)) = self.lines.remove(&report.id) {
                     line.finish_and_clear();
                     self.screen.remove(&line);
                 }
                 self.ended[usize::from(report.receipt.outcome != Outcome::Landed)] += 1;
             }
-            News::Trouble(fault) => {
-                self.troubled = true;
+            TaskEvent::Error(fault) => {
+                self.had_error = true;
                 self.screen.suspend(|| note(fault));
             }
         }

@@ -1,7 +1,7 @@
-//! A [`Desk`] gives a claimed task its workspace, and takes it back.
+//! A [`TaskManager`] gives a claimed task its workspace, and takes it back.
 //!
 //! A task holds a workspace only while it is in progress. However an attempt ends, work that did not
-//! land becomes a change, from which the next attempt goes on. The ledger is written last, so each
+//! land becomes a change, from which the next attempt goes on. The task list is written last, so each
 //! step can be repeated after a kill.
 
 use std::path::PathBuf;
@@ -11,14 +11,15 @@ use serde::Serialize;
 use super::claim::{Claim, Work};
 use super::landing::Checks;
 use super::overlay::CONFIGURATION;
-use super::{Error, Outcome, Receipt, Result, Task, TaskLedger};
+use super::{Error, Outcome, Receipt, Result, Task, TaskList};
 use crate::base::fault::Fault;
 use crate::base::ids::TaskId;
-use crate::headless::run::{Limit, Mark, Project, Runner};
+use crate::base::processes::ProcessMark;
+use crate::headless::run::{Deadline, Project, Runner};
 use crate::workspace::{self, Change, Owner, Pool, PoolOptions, Repo, Workspace};
 
-pub struct Desk {
-    pub ledger: TaskLedger,
+pub struct TaskManager {
+    pub list: TaskList,
     pub(super) repo: Repo,
     pub(super) options: PoolOptions,
 }
@@ -38,19 +39,19 @@ pub struct Preflight {
 
 impl Work {
     /// The agent and the checks, which are killed if the attempt is cut short.
-    pub fn programs(&self) -> Mark {
-        Mark::new(&self.mark)
+    pub fn programs(&self) -> ProcessMark {
+        ProcessMark::new(&self.mark)
     }
 
     /// git and jj, which are left to finish, as they hold locks in the user's repository.
-    fn tools(&self) -> Mark {
-        Mark::new(&format!("{}_VCS", self.mark))
+    fn tools(&self) -> ProcessMark {
+        ProcessMark::new(&format!("{}_VCS", self.mark))
     }
 }
 
-impl Desk {
-    pub fn new(ledger: TaskLedger, repo: Repo) -> Self {
-        Self { ledger, repo: repo.users_checkout(), options: PoolOptions::default() }
+impl TaskManager {
+    pub fn new(list: TaskList, repo: Repo) -> Self {
+        Self { list, repo: repo.users_checkout(), options: PoolOptions::default() }
     }
 
     /// Takes on the checkout's settings. Pi is asked only if there is a project configuration to trust.
@@ -58,21 +59,21 @@ impl Desk {
         let root = self.repo.root();
         let project = match runner.filter(|_| CONFIGURATION.iter().any(|name| root.join(name).exists())) {
             Some(runner) => runner.probe(root).map_err(|stop| Fault::new(stop.message))?,
-            None => Project::unconfigured(&self.ledger.home),
+            None => Project::unconfigured(&self.list.home),
         };
         self.options = PoolOptions::of(&project.settings(), self.options.program.clone());
         Ok(project)
     }
 
     /// Moves to the checkout in which a task was started, as the user may be in its workspace.
-    pub fn attend(&mut self, id: &TaskId) -> Result<()> {
-        self.repo = self.checkout(&self.ledger.started(id)?.1);
+    pub fn use_checkout_of(&mut self, id: &TaskId) -> Result<()> {
+        self.repo = self.checkout(&self.list.started(id)?.1);
         Ok(())
     }
 
     /// The branch that was asked for, else the current one.
     pub fn target(&self, asked: Option<String>) -> Result<String> {
-        let pool = Pool::new(self.ledger.home.clone(), self.repo.clone(), self.options.clone());
+        let pool = Pool::new(self.list.home.clone(), self.repo.clone(), self.options.clone());
         let target = asked.map_or_else(|| pool.current_target()?.ok_or(Error::NoTarget), Ok)?;
         pool.snapshot_of_target(&target)?;
         Ok(target)
@@ -80,16 +81,16 @@ impl Desk {
 
     /// Claims a task for a person, and returns its workspace and its base. Repeating it does no harm.
     pub fn start(&self, id: &TaskId, target: Option<String>) -> Result<(PathBuf, Receipt)> {
-        let mut claim = match self.ledger.reclaim(id) {
+        let mut claim = match self.list.reclaim(id) {
             Err(Error::NotStarted(_)) => {
-                self.ledger.claim(id, Work::new(self.repo.root().into(), &self.target(target)?, true))?
+                self.list.claim(id, Work::new(self.repo.root().into(), &self.target(target)?, true))?
             }
             claim => claim?,
         };
         let pool = self.pool(&claim.work);
         let workspace = match self.held(&pool, id)? {
             Some(workspace) => workspace,
-            None => self.furnish(&pool, &mut claim)?.0,
+            None => self.open_workspace(&pool, &mut claim)?.0,
         };
         workspace.prepare_shell(&|| false)?;
         workspace.create_own_jj()?;
@@ -97,7 +98,7 @@ impl Desk {
     }
 
     pub fn preflight(&self, id: &TaskId, checks: &Checks) -> Result<Preflight> {
-        let (task, work) = self.ledger.started(id)?;
+        let (task, work) = self.list.started(id)?;
         let (pool, target) = (self.pool(&work), work.receipt.target);
         let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
         let (edits, commands) = (workspace.edits()?, checks.of(&task));
@@ -117,12 +118,12 @@ impl Desk {
 
     /// Lands a task that a person started. If that fails it stays in progress, and after a conflict
     /// or a failed check its workspace holds the merged files.
-    pub fn finish(&self, id: &TaskId, checks: &Checks, limit: &Limit) -> Result<Receipt> {
-        let mut claim = self.ledger.reclaim(id)?;
+    pub fn finish(&self, id: &TaskId, checks: &Checks, deadline: &Deadline) -> Result<Receipt> {
+        let mut claim = self.list.reclaim(id)?;
         let pool = self.pool(&claim.work);
         let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
         claim.work.programs().kill();
-        match self.land(&pool, &mut claim, &workspace, checks, limit, &|_| ()) {
+        match self.land(&pool, &mut claim, &workspace, checks, deadline, &|_| ()) {
             Ok(()) => self.release(&pool, claim, Outcome::Landed, None),
             Err(error) => {
                 if matches!(error, Error::Check(_) | Error::Workspace(workspace::Error::Conflict { .. })) {
@@ -135,8 +136,7 @@ impl Desk {
 
     /// Settles the attempts whose workers are gone. One that cannot be settled stays for the next call.
     pub fn recover(&self) -> Result<()> {
-        let settled: Vec<_> =
-            self.ledger.lapsed()?.into_iter().map(|claim| self.recover_one(claim)).collect();
+        let settled: Vec<_> = self.list.lapsed()?.into_iter().map(|claim| self.recover_one(claim)).collect();
         settled.into_iter().collect()
     }
 
@@ -151,7 +151,7 @@ impl Desk {
             return self.release(&pool, claim, Outcome::Landed, None).map(drop);
         }
         let why = match (claim.work.manual, claim.task.status) {
-            (true, super::Status::InProgress) => return self.ledger.note(&claim),
+            (true, super::Status::InProgress) => return self.list.note(&claim),
             (true, status) => format!("The task was set to {status}"),
             (false, _) => "Its worker died".to_owned(),
         };
@@ -175,20 +175,20 @@ impl Desk {
     }
 
     pub(super) fn pool(&self, work: &Work) -> Pool {
-        let repo = self.checkout(work).with_env(work.tools().variable(), Mark::VALUE);
-        Pool::new(self.ledger.home.clone(), repo, self.options.clone())
+        let repo = self.checkout(work).with_env(work.tools().variable(), ProcessMark::VALUE);
+        Pool::new(self.list.home.clone(), repo, self.options.clone())
     }
 
     pub(super) fn owner(&self, task: &Task) -> Owner {
         Owner {
-            run: self.ledger.name.as_str().into(),
+            run: self.list.name.as_str().into(),
             child: task.id.as_str().into(),
             description: task.title(),
         }
     }
 
     fn hold_name(&self, id: &TaskId) -> String {
-        format!("task {id} of {}", self.ledger.name)
+        format!("task {id} of {}", self.list.name)
     }
 
     fn held(&self, pool: &Pool, id: &TaskId) -> Result<Option<Workspace>> {
@@ -203,11 +203,15 @@ impl Desk {
     }
 
     /// A workspace on the target's tip. If it holds earlier work, also the files where that conflicts.
-    pub(super) fn furnish(&self, pool: &Pool, claim: &mut Claim) -> Result<(Workspace, Option<Vec<String>>)> {
+    pub(super) fn open_workspace(
+        &self,
+        pool: &Pool,
+        claim: &mut Claim,
+    ) -> Result<(Workspace, Option<Vec<String>>)> {
         let tip = pool.snapshot_of_target(&claim.work.receipt.target)?;
         let earlier = self.kept(pool, &claim.task)?.pop().map(|it| pool.snapshot_of(&it.id)).transpose()?;
         claim.work.receipt.base = Some(tip.commit().as_str().into());
-        self.ledger.note(claim)?;
+        self.list.note(claim)?;
         let (name, owner) = (self.hold_name(&claim.task.id), self.owner(&claim.task));
         let workspace = pool.hold(&name, earlier.as_ref().unwrap_or(&tip), owner)?;
         let conflicts = earlier.map(|_| workspace.catch_up(&tip)).transpose()?;
@@ -245,6 +249,6 @@ impl Desk {
             (receipt.change, receipt.files) =
                 change.map_or_else(Default::default, |it| (Some(it.id), it.files));
         }
-        self.ledger.settle(claim)
+        self.list.settle(claim)
     }
 }

@@ -1,15 +1,26 @@
-//! What the commands need of Unix.
+//! Starts, signals and connects processes on Unix. `os_windows.rs` has the same items.
 
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
+pub use std::os::unix::fs::symlink as symlink_dir;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Becomes `command`.
+pub const SHELL: &str = "sh";
+
+/// The command that runs `line` in [`SHELL`], or in Bash if that is preferred and installed.
+pub fn shell(line: &str, prefers_bash: bool) -> Command {
+    let bash = prefers_bash.then(|| which::which("bash").ok()).flatten();
+    let mut command = Command::new(bash.unwrap_or_else(|| SHELL.into()));
+    command.args(["-c", line]);
+    command
+}
+
+/// Replaces this process with `command`.
 pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
     Err(command.exec())
 }
@@ -18,6 +29,22 @@ pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
 pub fn detach(command: &mut Command) {
     // SAFETY: setsid is async-signal-safe, and nothing is allocated.
     unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }) };
+}
+
+/// Keeps Ctrl-C from `command`, which otherwise stays attached to the terminal.
+pub fn new_process_group(command: &mut Command) {
+    command.process_group(0);
+}
+
+/// Asks a child to end, or with `force` kills it. If it leads a process group, the whole group is signalled.
+pub fn terminate(pid: u32, force: bool) {
+    let (pid, signal) = (pid as libc::pid_t, if force { libc::SIGKILL } else { libc::SIGTERM });
+    // SAFETY: `kill` takes no pointers.
+    unsafe {
+        if libc::kill(-pid, signal) != 0 {
+            libc::kill(pid, signal);
+        }
+    }
 }
 
 /// The code that a shell would report.
@@ -65,7 +92,5 @@ pub fn stdin_is_callers() -> bool {
     };
     let descriptors = |pid: u32| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     own.file_type().is_fifo()
-        && crate::headless::launcher::ancestors()
-            .iter()
-            .any(|ancestor| descriptors(ancestor.pid).any(writes_to_it))
+        && super::processes::ancestors().iter().any(|ancestor| descriptors(ancestor.pid).any(writes_to_it))
 }
