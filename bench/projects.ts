@@ -165,12 +165,22 @@ function fresh(w: World, project: Project): number {
   return ms;
 }
 
+/** The edit, build and test alone, in the installed checkout. No workspace can take less. */
+function inPlace(w: World, project: Project): number {
+  const started = performance.now();
+  w.sh(editAndTest(project));
+  const ms = performance.now() - started;
+  w.sh(`git checkout -q . && export STATE=before && ${project.test}; sync`);
+  return ms;
+}
+
 async function measure(w: World, name: string, project: Project): Promise<void> {
   w.sh(`git init -q -b main && ${project.install} && export STATE=before && ${project.test}`);
   w.sh("git add -A && git commit -qm first; sync");
-  const [others, firsts, laters, pools]: number[][] = [[], [], [], []];
+  const [others, firsts, laters, pools, floors]: number[][] = [[], [], [], [], []];
   for (let pass = 0; pass < Number(values.rounds); pass++) {
     others.push(fresh(w, project));
+    floors.push(inPlace(w, project));
     firsts.push(await child(w, project));
     pools.push(diskMegabytes(w).pool);
     laters.push(await child(w, project));
@@ -180,6 +190,7 @@ async function measure(w: World, name: string, project: Project): Promise<void> 
   console.table({
     [name]: {
       "fresh worktree, ms": round(median(others), 0),
+      "in the checkout": round(median(floors), 0),
       "child, empty pool": round(median(firsts), 0),
       "the next child": round(median(laters), 0),
       "checkout, MB": round(diskMegabytes(w).checkout),
