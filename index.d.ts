@@ -1,4 +1,4 @@
-// Generated from src/addon by `npm run declare`.
+// Generated from src/entry/addon by `npm run declare`.
 
 import type * as P from "./extensions/host/protocol.d.ts";
 
@@ -75,7 +75,7 @@ export declare class Core {
   /** The usage to add to Pi's totals. Each part is handed out once. */
   takeUsage(): P.ModelUsage[]
   /** Applies the user's command rules. Gives the reason to block the line, or null. */
-  judge(attempt: P.Attempt): Soon<string | null>
+  judge(call: P.CommandCall): Soon<string | null>
   /** A command line with its paths as the gates know them, or null if it names no workspace. */
   unmapText(text: string): string | null
   /** Undoes `unmapText` in a line that hooks may have changed since. */
@@ -92,6 +92,19 @@ export declare class Core {
   drain(): Soon<null>
   /** Stops every child, waits for their edits to be kept, and lets go of all files. */
   shutdown(): Soon<null>
+}
+
+/** Decides when the top agent of a bounded run may take a turn. */
+export declare class Turns {
+  constructor(limits: unknown)
+  /** Whether the next turn is allowed. */
+  start(): boolean
+  /** Whether it has to wait for the provider's quota. */
+  isPaused(): boolean
+  /** Takes the stop reason of a message, and says whether that used up a turn. */
+  count(stop: string): boolean
+  /** Takes whether the agent was aborted, and says whether the user did that. */
+  settle(aborted: boolean): boolean
 }
 
 /** The declarations of the recursion tools, as a JSON array. */

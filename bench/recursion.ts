@@ -11,6 +11,7 @@ const CHILDREN = 64;
 const MODEL_MS = 500;
 const ROUNDS = 7;
 const STARTS = 201;
+const EMPTY = ["-e", "../empty.ts"];
 
 interface Product {
   name: string;
@@ -122,7 +123,7 @@ function startUps(
   );
 }
 
-/** What this product adds to the time until Pi takes input, which in RPC mode is its answer to a first command. */
+/** How much later than with an empty extension Pi takes input, which in RPC mode is its answer to a first command. */
 function untilReady(): Promise<number> {
   return inWorld(
     () => "hello",
@@ -138,7 +139,7 @@ function untilReady(): Promise<number> {
         return ms;
       };
       const added: number[] = [];
-      for (let start = 0; start < STARTS; start++) added.push((await time(world.loads)) - (await time([])));
+      for (let start = 0; start < STARTS; start++) added.push((await time(world.loads)) - (await time(EMPTY)));
       return median(added);
     },
   );
@@ -157,10 +158,10 @@ for (let pass = 0; pass < ROUNDS; pass++) {
   }
 }
 const loading = (some: Product[]) => Object.fromEntries(some.map(({ name, path }) => [name, ["-e", path]]));
-// A few starts show the peers' hundreds of milliseconds; it takes many to show twenty.
+// A few starts show the peers' hundreds of milliseconds; it takes many to show ten.
 const starts = {
   ...(await startUps({ "plain Pi": [], ...loading(products.slice(1)) }, 5)),
-  ...(await startUps({ "plain Pi": [], "an empty extension": ["-e", "../empty.ts"], ...loading([ours]) }, STARTS)),
+  ...(await startUps({ "plain Pi": [], "an empty extension": EMPTY, ...loading([ours]) }, STARTS)),
 };
 
 const rows = products.map(({ name }, index) => ({
@@ -190,6 +191,8 @@ for (const column of ["one child, ms", "64 children, ms beyond the model"] as co
     );
 }
 const ready = await untilReady();
-verdict("added until Pi takes input, ms", ready, "at most 20", ready <= 20);
-verdict("added until its first request, ms", own["start-up, ms"], "at most 20", own["start-up, ms"] <= 20);
-console.log(`An empty extension adds ${round(starts["an empty extension"].ms)} ms.`);
+const empty = starts["an empty extension"].ms;
+const asking = starts[ours.name].ms - empty;
+verdict("until Pi takes input, ms beyond an empty extension", ready, "at most 10", ready <= 10);
+verdict("until its first request, ms beyond an empty extension", asking, "at most 10", asking <= 10);
+console.log(`An empty extension adds ${round(empty)} ms.`);

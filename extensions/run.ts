@@ -1,12 +1,13 @@
 /**
  * Loaded only by `ypi run` and `ypi task run`, beside the product. It hands Pi the prompt as plain text, and tells
- * the runner what happens, in the same way with and without the TUI. See src/run/pass.rs.
+ * the runner what happens, in the same way with and without the TUI. See src/headless/run/pass.rs.
  */
 
-import { appendFileSync, closeSync, existsSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ExtensionAPI, hasTrustRequiringProjectResources, VERSION } from "@earendil-works/pi-coding-agent";
-import type { Top } from "./host/top.ts";
+import type { Turns } from "../index.d.ts";
+import type { Presence } from "./extension.ts";
 
 interface Pass {
   /** The message on Pi's command line that stands for the prompt. */
@@ -16,11 +17,8 @@ interface Pass {
   events: string;
   /** In the prompt, the output of a check follows these words. */
   checkOutput: string;
-  /** While this file exists and holds a time to come, no turn starts. */
-  pause: string;
-  /** Made just before a clean exit, for a runner that reads the standard output. */
-  farewell: string | null;
-  turns: number | null;
+  /** The argument of `Turns`. */
+  turnLimits: unknown;
   runner: number;
 }
 
@@ -36,17 +34,20 @@ function isAlive(pid: number): boolean {
 
 export default function run(pi: ExtensionAPI): void {
   // The agent's shell must not learn where the events go, yet `/reload` runs this again.
-  const kept = globalThis as { ypiPass?: Pass & { takenOver?: boolean } };
+  const kept = globalThis as { ypiPass?: Pass & { turns?: Turns; takenOver?: boolean } };
   kept.ypiPass ??= JSON.parse(process.env.YPI_PASS ?? "null");
   delete process.env.YPI_PASS;
   const pass = kept.ypiPass;
   if (!pass) return;
   // See OWN_EXTENSION in host/internals.ts.
   pi.on("pi-recursive:own" as "agent_start", () => {});
-  const tell = (type: string, facts: object = {}): void =>
+  const report = (type: string, facts: object = {}): void =>
     appendFileSync(pass.events, `${JSON.stringify({ type, ...facts })}\n`);
-  let turns = 0;
-  let stopping = false;
+  const product = (): Presence => {
+    const presence: Presence = {};
+    pi.events.emit("pi-recursive:present", presence);
+    return presence;
+  };
 
   // Without its runner, nobody would stop this Pi at the timeout.
   const parent = process.ppid;
@@ -56,8 +57,10 @@ export default function run(pi: ExtensionAPI): void {
     process.kill(process.pid, "SIGTERM");
   }, POLL_MS).unref();
 
-  pi.on("session_start", (_, ctx) =>
-    tell("start", {
+  pi.on("session_start", (_, ctx) => {
+    const { addon } = product();
+    pass.turns ??= addon && new addon.Turns(pass.turnLimits);
+    report("start", {
       session: ctx.sessionManager.getSessionId(),
       file: ctx.sessionManager.getSessionFile(),
       provider: ctx.model?.provider,
@@ -66,58 +69,50 @@ export default function run(pi: ExtensionAPI): void {
       guarded: hasTrustRequiringProjectResources(ctx.cwd),
       trusted: ctx.isProjectTrusted(),
       settings: (pi.getSettings() as { recursive?: unknown }).recursive,
-    }),
-  );
+    });
+  });
 
   pi.on("input", async (event, ctx) => {
     if (event.text !== pass.placeholder) return { action: "continue" };
-    const product: { top?: Top } = {};
-    pi.events.emit("pi-recursive:present", product);
-    const { top } = product;
-    if (!top?.live) tell("unmetered");
-    if (pass.prompt === null || !top?.live) {
+    const session = pass.turns && product().session;
+    if (!session) report("unmetered");
+    if (pass.prompt === null || !session) {
       if (ctx.hasUI) ctx.shutdown();
       return { action: "handled" };
     }
     const [words, ...rest] = readFileSync(pass.prompt, "utf8").split(pass.checkOutput);
-    const screen = async (output: string): Promise<string> =>
-      (await top.host()).hooks.screen("bash", { command: "cat" }, output).catch((error: Error) => error.message);
-    const text = rest.length > 0 ? words + pass.checkOutput + (await screen(rest.join(pass.checkOutput))) : words;
+    const { hooks } = await session.loadHost();
+    const applyHooks = (output: string): Promise<string> =>
+      hooks.applyToText("bash", { command: "cat" }, output).catch((error: Error) => error.message);
+    const text = rest.length > 0 ? words + pass.checkOutput + (await applyHooks(rest.join(pass.checkOutput))) : words;
     // Pi would expand a first word that names a skill or a template.
     const expands = text.startsWith("/") && pi.getCommands().some(({ name }) => text.split(/\s/, 1)[0] === `/${name}`);
     return { action: "transform", text: expands ? ` ${text}` : text };
   });
 
   pi.on("turn_start", async (_, ctx) => {
-    if (turns >= (pass.turns ?? Infinity) && !pass.takenOver) {
-      stopping = true;
-      tell("out_of_turns");
+    if (pass.turns?.start() === false) {
+      report("out_of_turns");
       return ctx.abort();
     }
-    while (existsSync(pass.pause) && Date.now() < Number(readFileSync(pass.pause, "utf8")) && !ctx.signal?.aborted) {
-      await sleep(POLL_MS);
-    }
+    while (pass.turns?.isPaused() && !ctx.signal?.aborted) await sleep(POLL_MS);
   });
 
-  pi.on("tool_execution_start", ({ toolName, args }) =>
-    tell("tool", {
-      name: toolName,
-      subject: String(args?.command ?? args?.path ?? args?.prompt ?? "")
-        .slice(0, 200)
-        .toWellFormed(),
-    }),
-  );
+  pi.on("tool_execution_start", ({ toolName, args }) => {
+    const subject = String(args?.command ?? args?.path ?? args?.prompt ?? "");
+    report("tool", { name: toolName, subject: subject.slice(0, 200).toWellFormed() });
+  });
 
   pi.on("message_end", ({ message }) => {
     if (message.role !== "assistant") return;
-    const { stopReason: stop, errorMessage, provider, model, usage } = message;
+    const { stopReason: stop, provider, model, usage } = message;
     const text = message.content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
-    const counts = stop !== "error" && stop !== "aborted";
-    if (counts) turns++;
-    tell("reply", {
+    const error = message.errorMessage?.toWellFormed();
+    const counts = pass.turns?.count(stop) ?? false;
+    report("reply", {
       text: text.toWellFormed(),
       stop,
-      error: errorMessage?.toWellFormed(),
+      error,
       provider,
       model,
       counts,
@@ -126,21 +121,11 @@ export default function run(pi: ExtensionAPI): void {
   });
 
   pi.on("agent_settled", ({ aborted }, ctx) => {
-    const byUser = aborted && !stopping;
-    tell("settled", { aborted: byUser });
+    const byUser = pass.turns?.settle(aborted) ?? aborted;
+    report("settled", { aborted: byUser });
     pass.takenOver ||= byUser;
     if (ctx.hasUI && !pass.takenOver) ctx.shutdown();
   });
 
-  pi.on("session_shutdown", ({ reason }) => {
-    clearInterval(watch);
-    const { farewell } = pass;
-    if (reason !== "quit" || !farewell) return;
-    // The runner need not wait while Node takes its heap apart.
-    process.once("exit", (code) => {
-      if (code !== 0 || !existsSync(pass.events)) return;
-      writeFileSync(farewell, "");
-      closeSync(1);
-    });
-  });
+  pi.on("session_shutdown", () => clearInterval(watch));
 }

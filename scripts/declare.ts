@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { generateTypeDef } from "@napi-rs/cli";
 import { root, run } from "./shell.ts";
 
-const HEADER = `// Generated from src/addon by \`npm run declare\`.
+const HEADER = `// Generated from src/entry/addon by \`npm run declare\`.
 
 import type * as P from "./extensions/host/protocol.d.ts";
 

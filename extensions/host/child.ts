@@ -3,13 +3,24 @@
 import type { AssistantMessage, Context, Message, ToolResultMessage } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
-import type { Host } from "./host.ts";
+import type { Handles } from "./handles.ts";
+import type { Hooks } from "./hooks.ts";
+import type { Meter } from "./meter.ts";
+import type { Models } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import { isNested, type Origin } from "./tools.ts";
-import { isAnswer, SECTION, UNMETERED } from "./top.ts";
+import { isNested, type RunningCall, type Tools } from "./tools.ts";
+import { type Inherited, isAnswer, SECTION, UNMETERED } from "./top-agent.ts";
+
+type Parts = Handles<"pi" | "ctx" | "core" | "internals" | "reportUnsupported"> & {
+  top: Inherited;
+  hooks: Hooks;
+  models: Models;
+  meter: Meter;
+  tools: Tools;
+};
 
 /** These reach other tools, so they run inside the child. No script may call a model past the meter. */
-const RELAYS: Record<string, () => Pi.ExtensionFactory> = {
+const LOCAL_TOOLS: Record<string, () => Pi.ExtensionFactory> = {
   codemode: () => Pi.createCodemodeExtension({ models: false }),
   tool_search: () => Pi.createToolSearchExtension(),
 };
@@ -26,43 +37,41 @@ export class Child {
   private scripts = false;
   private aborted = false;
   private readonly running = new Set<Promise<unknown>>();
-  private readonly host: Host;
+  private readonly parts: Parts;
   private readonly id: string;
 
-  constructor(host: Host, id: string) {
-    this.host = host;
+  constructor(id: string, parts: Parts) {
+    this.parts = parts;
     this.id = id;
   }
 
-  async open(setup: P.Setup, origin: Origin, forked: Message[]): Promise<void> {
-    const { live, models, meter } = this.host;
-    const { cwd } = live.ctx;
+  async open(setup: P.Setup, via: RunningCall, forked: Message[]): Promise<void> {
+    const { ctx, top, models, meter, reportUnsupported } = this.parts;
+    const { cwd } = ctx;
     const sessionManager = setup.transcript
       ? Pi.SessionManager.open(setup.transcript, undefined, cwd)
       : Pi.SessionManager.inMemory(cwd);
     for (const message of forked) sessionManager.appendMessage(message);
-    const send = meter.streamFor(this.id);
-    let asked = false;
-    const modelRuntime = this.host.through((model, context, options) => {
-      asked = true;
+    let requestedSinceAnswer = false;
+    const modelRuntime = meter.runtimeFor(this.id, (_, context, options) => {
+      requestedSinceAnswer = true;
       if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
-      return send(model, context, options);
     });
-    const relays = setup.declared.filter((name) => name in RELAYS);
-    this.scripts = relays.includes("codemode");
+    const localTools = setup.declared.filter((name) => name in LOCAL_TOOLS);
+    this.scripts = localTools.includes("codemode");
     if (this.scripts) addScriptWorkers(1);
-    const customTools = this.forwarders(setup, origin);
+    const customTools = this.forwarders(setup, via);
     const { session } = await Pi.createAgentSession({
       cwd,
       model: models.find(setup.model),
       thinkingLevel: setup.model.thinking as Pi.CreateAgentSessionOptions["thinkingLevel"],
       modelRuntime,
       sessionManager,
-      settingsManager: this.host.childSettings(),
-      resourceLoader: await this.resources(setup, relays),
+      settingsManager: top.childSettings(),
+      resourceLoader: await this.resources(setup, localTools),
       customTools,
       // Naming only these keeps Pi's own tools, which no gate would see, out of the session.
-      tools: [...customTools.map((tool) => tool.name), ...relays],
+      tools: [...customTools.map((tool) => tool.name), ...localTools],
     });
     this.session = session;
     this.applyHooks(session);
@@ -70,11 +79,11 @@ export class Child {
     session.subscribe((event) => {
       if (event.type === "message_end" && event.message.role === "assistant") {
         this.answers.push(event.message);
-        if (isAnswer(event.message) && !asked) {
-          live.distrust(UNMETERED);
+        if (isAnswer(event.message) && !requestedSinceAnswer) {
+          reportUnsupported(UNMETERED);
           this.abort();
         }
-        asked = false;
+        requestedSinceAnswer = false;
       }
       if (event.type === "turn_end") this.results = event.toolResults;
       // A summary after the last answer would serve nobody. Pi makes it before the next prompt, if one comes.
@@ -86,7 +95,7 @@ export class Child {
   async turn(message: string): Promise<P.Reply> {
     this.answers = [];
     if (!this.aborted) await this.session?.prompt(message, { expandPromptTemplates: false });
-    const replies = this.answers.map((answer) => this.host.meter.reply(answer));
+    const replies = this.answers.map((answer) => this.parts.meter.reply(answer));
     let last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
     if (last.stop === "done" && this.results.length > 0) {
       // No answer followed the results: a tool or a gate ended the run with `terminate`.
@@ -97,7 +106,7 @@ export class Child {
     return last.stop === "done" ? last : { ...last, text: replies.findLast((reply) => reply.text)?.text ?? "" };
   }
 
-  /** False if it is at rest. */
+  /** False if it is idle. */
   steer(text: string): boolean {
     if (!this.session?.isStreaming) return false;
     this.session.agent.steer({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
@@ -118,15 +127,15 @@ export class Child {
 
   /**
    * A result passes the `context` hooks once, before it enters the conversation, so no summary or fork can
-   * bring up what they hid. A forwarded call has passed the other hooks, but one of `RELAYS` has not.
+   * reveal what they hid. A forwarded call has passed the other hooks, but one of `LOCAL_TOOLS` has not.
    */
   private applyHooks({ agent }: Pi.AgentSession): void {
-    const { hooks, live } = this.host;
+    const { hooks, internals } = this.parts;
     const { beforeToolCall, afterToolCall } = agent;
     agent.beforeToolCall = async (call, signal) => {
       const { id: toolCallId, name: toolName } = call.toolCall;
       const event = { type: "tool_call", toolName, toolCallId, input: call.args } as Pi.ToolCallEvent;
-      const verdict = toolName in RELAYS ? await live.internals.askGates(event) : undefined;
+      const verdict = toolName in LOCAL_TOOLS ? await internals.askGates(event) : undefined;
       return verdict?.block ? verdict : beforeToolCall?.(call, signal);
     };
     agent.afterToolCall = async (call, signal) => {
@@ -134,16 +143,16 @@ export class Child {
       if (!hooks.any) return own;
       const [{ name }, input] = [call.toolCall, call.args as object];
       const content = own?.content ?? call.result.content;
-      const result = name in RELAYS ? await hooks.asResult(name, input, content) : content;
-      return { ...own, content: await hooks.inContext(name, input, result) };
+      const result = name in LOCAL_TOOLS ? await hooks.applyResultHooks(name, input, content) : content;
+      return { ...own, content: await hooks.applyMessageHooks(name, input, result) };
     };
   }
 
   /** Sends the system prompt as the user's extensions would have it, with paths that hold in a workspace. */
   private finishPrompt(session: Pi.AgentSession): void {
-    const { hooks, live } = this.host;
+    const { core, hooks, top } = this.parts;
     const { transformContext } = session.agent;
-    const rewritten = live.prompt?.forceSystemPrompt?.toWellFormed();
+    const rewritten = top.prompt?.forceSystemPrompt?.toWellFormed();
     let latest: { version: string; finished?: string } | undefined;
     session.agent.transformContext = async (given, signal) => {
       const messages = (await transformContext?.(given, signal)) ?? given;
@@ -151,7 +160,7 @@ export class Child {
       const version = messages.flatMap(({ role, timestamp }) => (role === "system" ? [timestamp] : [])).join();
       if (latest?.version !== version) {
         const own = session.systemPrompt;
-        const finished = await hooks.systemPrompt(live.core.childPrompt(own, rewritten));
+        const finished = await hooks.applyToSystemPrompt(core.childPrompt(own, rewritten));
         latest = { version, finished: finished === own ? undefined : finished };
       }
       const { finished } = latest;
@@ -167,11 +176,11 @@ export class Child {
     };
   }
 
-  private forwarders(setup: P.Setup, origin: Origin): Pi.ToolDefinition[] {
-    const { live, tools, models } = this.host;
-    const infos = new Map(live.pi.getAllTools().map((info) => [info.name, info]));
+  private forwarders(setup: P.Setup, via: RunningCall): Pi.ToolDefinition[] {
+    const { pi, core, tools, models } = this.parts;
+    const infos = new Map(pi.getAllTools().map((info) => [info.name, info]));
     const given = new Set([...setup.declared, ...setup.hidden]);
-    const callable = origin.ctx.tools.filter(({ name }) => given.has(name) && !(name in RELAYS));
+    const callable = via.ctx.tools.filter(({ name }) => given.has(name) && !(name in LOCAL_TOOLS));
     return callable.map((tool) => {
       const { name } = tool;
       const { exposure, namespace, annotations, promptGuidelines } = infos.get(name) ?? {};
@@ -181,14 +190,12 @@ export class Child {
         exposure: setup.declared.includes(name) ? "direct" : exposure,
         execute: (id, given, signal) => {
           const params = given as Record<string, string | undefined>;
-          live.core.setActivity(
-            this.id,
-            `${name} ${String(params.command ?? params.path ?? params.action ?? "").slice(0, 200)}`,
-          );
-          const hop = { agent: this.id, origin, name, model: models.find(setup.model), scripted: isNested(id) };
-          const result = tools.forward(hop, params, signal).finally(() => {
+          const subject = String(params.command ?? params.path ?? params.action ?? "").slice(0, 200);
+          core.setActivity(this.id, `${name} ${subject}`);
+          const call = { agent: this.id, via, name, model: models.find(setup.model), scripted: isNested(id) };
+          const result = tools.forward(call, params, signal).finally(() => {
             this.running.delete(result);
-            if (this.running.size === 0) live.core.setActivity(this.id, null);
+            if (this.running.size === 0) core.setActivity(this.id, null);
           });
           this.running.add(result);
           return result;
@@ -197,13 +204,13 @@ export class Child {
     });
   }
 
-  private async resources({ bare, section }: P.Setup, relays: string[]): Promise<Pi.ResourceLoader> {
-    const top = bare ? undefined : this.host.live.prompt;
+  private async resources({ bare, section }: P.Setup, localTools: string[]): Promise<Pi.ResourceLoader> {
+    const top = bare ? undefined : this.parts.top.prompt;
     const sections = Object.entries(top?.sections ?? {}).filter(([name]) => !OWN_SECTIONS.includes(name));
     const added = [...sections, [SECTION, section]].map(([name, text]) => `<${name}>\n${text}\n</${name}>`);
     const extensions =
-      relays.length > 0
-        ? await loadRelays(relays)
+      localTools.length > 0
+        ? await loadLocalTools(localTools)
         : { extensions: [], errors: [], runtime: Pi.createExtensionRuntime() };
     return {
       getExtensions: () => extensions,
@@ -222,20 +229,20 @@ export class Child {
   }
 }
 
-/** Pi runs two scripts at once in a process. A child brings its own room, since its parent's script may be waiting for it. */
+/** Pi runs two scripts at once in a process. A child adds a worker, since its parent's script may be waiting for it. */
 function addScriptWorkers(count: number): void {
   const workers = Number(process.env.PI_CODEMODE_MAX_WORKERS);
   process.env.PI_CODEMODE_MAX_WORKERS = String((Number.isInteger(workers) && workers > 0 ? workers : 2) + count);
 }
 
-async function loadRelays(names: string[]): Promise<Pi.LoadExtensionsResult> {
+async function loadLocalTools(names: string[]): Promise<Pi.LoadExtensionsResult> {
   const agentDir = Pi.getAgentDir();
   const loader = new Pi.DefaultResourceLoader({
     cwd: agentDir,
     agentDir,
     settingsManager: Pi.SettingsManager.inMemory({}, { projectTrusted: false }),
     ...{ noExtensions: true, noSkills: true, noPromptTemplates: true, noThemes: true, noContextFiles: true },
-    extensionFactories: names.map((name) => RELAYS[name]()),
+    extensionFactories: names.map((name) => LOCAL_TOOLS[name]()),
   });
   await loader.reload();
   return loader.getExtensions();

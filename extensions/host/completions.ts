@@ -1,74 +1,42 @@
-/** The model calls of a child or a map that has no tools, and so needs no Pi session. */
+/** The model calls of children and maps that have no tools, and so need no Pi session. */
 
-import { setMaxListeners } from "node:events";
 import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
-import type { Host } from "./host.ts";
-import type { Stream } from "./internals.ts";
-import { synthetic } from "./models.ts";
+import type { Meter } from "./meter.ts";
+import { assistantMessage, type Models } from "./models.ts";
 import type * as P from "./protocol.d.ts";
+import type { Inherited } from "./top-agent.ts";
 
-/**
- * Providers leave listeners on a request's signal, which keep the request in memory. A signal for each request would
- * cost a map of small pieces 3% of its rate, so requests share one until their texts are this long together.
- */
-const BATCH_LENGTH = 8192;
-
-interface Batch {
-  stop: AbortController;
-  length: number;
-  running: number;
-}
+type Parts = { models: Models; meter: Meter; top: Inherited };
 
 export class Completions {
-  private readonly host: Host;
-  private readonly stream: Stream;
-  /** Those with a request in flight. */
-  private readonly batches = new Set<Batch>();
-  private latest?: Batch;
+  private readonly parts: Parts;
+  /** The requests in flight, each with its child or map. */
+  private readonly running = new Map<AbortController, string>();
 
-  constructor(host: Host, agent: string) {
-    this.host = host;
-    this.stream = host.streamFor(agent);
+  constructor(parts: Parts) {
+    this.parts = parts;
   }
 
-  async complete({ model: facts, system, messages: texts }: Extract<P.Command, { do: "complete" }>): Promise<P.Reply> {
-    const model = this.host.models.find(facts);
-    const messages = texts.map((text, index): Message => {
+  async complete(command: Extract<P.Command, { do: "complete" }>): Promise<P.Reply> {
+    const { models, meter, top } = this.parts;
+    const model = models.find(command.model);
+    const messages = command.messages.map((text, index): Message => {
       const content = [{ type: "text" as const, text }];
-      return index % 2 ? synthetic(model, { content }) : { role: "user", content, timestamp: Date.now() };
+      return index % 2 ? assistantMessage(model, { content }) : { role: "user", content, timestamp: Date.now() };
     });
-    const { timeoutMs, transport, thinkingBudgets, identity } = this.host.live.request?.options ?? {};
-    const reasoning = (
-      facts.thinking === "off" || !model.reasoning ? undefined : facts.thinking
-    ) as SimpleStreamOptions["reasoning"];
-    const batch = this.join(texts.reduce((length, text) => length + text.length, 0));
+    const { timeoutMs, transport, thinkingBudgets, identity } = top.request?.options ?? {};
+    const level = command.model.thinking;
+    const reasoning = (level === "off" || !model.reasoning ? undefined : level) as SimpleStreamOptions["reasoning"];
+    const controller = new AbortController();
+    const options = { timeoutMs, transport, thinkingBudgets, identity, reasoning, signal: controller.signal };
+    const send = meter.streamFor(command.child);
+    this.running.set(controller, command.child);
     // No piece is sent twice, so a cache entry would cost more and save nothing.
-    const options = {
-      timeoutMs,
-      transport,
-      thinkingBudgets,
-      identity,
-      reasoning,
-      signal: batch.stop.signal,
-      cacheRetention: "none" as const,
-    };
-    const answer = await this.stream(model, { systemPrompt: system, messages }, options).result();
-    if (--batch.running === 0) this.batches.delete(batch);
-    return this.host.meter.reply(answer);
+    const stream = send(model, { systemPrompt: command.system, messages }, { ...options, cacheRetention: "none" });
+    return meter.reply(await stream.result().finally(() => this.running.delete(controller)));
   }
 
-  abort(): void {
-    for (const { stop } of this.batches) stop.abort();
-  }
-
-  private join(length: number): Batch {
-    if (!this.latest || this.latest.length >= BATCH_LENGTH) {
-      this.latest = { stop: new AbortController(), length: 0, running: 0 };
-      setMaxListeners(0, this.latest.stop.signal);
-    }
-    this.latest.length += length;
-    this.latest.running++;
-    this.batches.add(this.latest);
-    return this.latest;
+  abort(child: string): void {
+    for (const [controller, owner] of this.running) if (owner === child) controller.abort();
   }
 }

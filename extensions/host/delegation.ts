@@ -1,149 +1,116 @@
-/** Takes tool calls to the addon, and carries out its commands with Pi's APIs. */
+/** Takes calls of the recursion tools to the addon, and keeps each call's context for the tools of its children. */
 
 import { setMaxListeners } from "node:events";
-import { contentText } from "@earendil-works/pi-ai";
+import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
-import { watch } from "../ui/watch.ts";
-import { Child } from "./child.ts";
-import { Completions } from "./completions.ts";
-import { asContent } from "./hooks.ts";
-import type { Host } from "./host.ts";
+import type { Gates } from "./gates.ts";
+import type { Handles } from "./handles.ts";
+import { asContent, type Hooks } from "./hooks.ts";
+import type { Stream } from "./internals.ts";
+import { endStream, type Meter } from "./meter.ts";
+import { assistantMessage, type Models } from "./models.ts";
+import { Progress } from "./progress.ts";
 import type * as P from "./protocol.d.ts";
-import { isNested, type Origin } from "./tools.ts";
+import { isNested, type RunningCall, type Tools } from "./tools.ts";
 
-type Of<Name> = Extract<P.Command, { do: Name }>;
+type Parts = Handles<"pi" | "ctx" | "core"> & {
+  gates: Gates;
+  hooks: Hooks;
+  models: Models;
+  meter: Meter;
+  tools: Tools;
+};
 type Call = Parameters<Pi.ToolDefinition["execute"]>;
+type ToolCommand = Extract<P.Command, { do: "tool" }>;
 
 export class Delegation {
-  private readonly host: Host;
-  private readonly children = new Map<string, Child>();
-  private readonly maps = new Map<string, Completions>();
-  private readonly origins = new Map<number, Origin>();
-  private calls = 0;
+  private readonly parts: Parts;
+  private readonly progress: Progress;
+  private readonly running = new Map<number, RunningCall>();
+  private numbered = 0;
 
-  constructor(host: Host) {
-    this.host = host;
+  constructor(parts: Parts) {
+    this.parts = parts;
+    this.progress = new Progress(parts.core, parts.ctx.mode === "tui");
   }
 
   async call(tool: string, ...[id, given, signal, onUpdate, ctx]: Call): Promise<Pi.AgentToolResult<unknown>> {
-    const { core, pi, rewritten } = this.host.live;
-    const hop = this.host.tools.hop(id);
-    const call = ++this.calls;
-    const { hooks } = this.host;
-    const tools = await this.host.tools.facts();
-    const byProgram = (hop ? hop.scripted === true : isNested(id)) || rewritten.has(given as object);
-    const args = hooks.any ? await hooks.args(given as Record<string, unknown>, byProgram) : given;
+    const { pi, core, gates, hooks, models, meter, tools } = this.parts;
+    const forwarded = tools.forwarded(id);
+    const call = ++this.numbered;
+    const facts = await tools.facts();
+    const byProgram = (forwarded ? forwarded.scripted === true : isNested(id)) || gates.hasRewritten(given as object);
+    const args = hooks.any ? await hooks.applyToArgs(given as Record<string, unknown>, byProgram) : given;
     const caller: P.Caller = {
-      agent: hop?.agent ?? "top",
+      agent: forwarded?.agent ?? "top",
       call,
-      shell_call: hop?.shell_call ?? null,
-      model: ctx.model ? this.host.models.describe(ctx.model, pi.getThinkingLevel()) : null,
-      tools,
+      shell_call: forwarded?.shell_call ?? null,
+      model: ctx.model ? models.describe(ctx.model, pi.getThinkingLevel()) : null,
+      tools: facts,
     };
     signal?.throwIfAborted();
-    this.origins.set(call, { id, ctx });
-    if (tool === "rlm_serve") this.host.tools.shells.set("top", { id, ctx });
+    this.running.set(call, { id, ctx });
+    if (tool === "rlm_serve") tools.shellCalls.set("top", { id, ctx });
     const cancel = (): void => core.cancel(call);
+    // Pi gives all the calls of a turn one signal.
     if (signal) setMaxListeners(0, signal);
     signal?.addEventListener("abort", cancel);
-    const watched = hop ? undefined : watch(this.host.live, call, onUpdate);
+    if (onUpdate && !forwarded) this.progress.add(call, onUpdate);
     const output = await core.call(tool, args, JSON.stringify(caller));
     signal?.removeEventListener("abort", cancel);
-    if (caller.agent === "top") this.host.reportUsage();
-    hop?.onOutput?.(output);
+    this.progress.remove(call);
+    if (caller.agent === "top") meter.reportUsage();
+    forwarded?.onOutput?.(output);
     // A shell command has to get the real patch. What it prints passes the hooks anyway.
-    const { text, structured, isError } = hop?.onOutput ? output : await hooks.diff(output);
-    return {
-      content: asContent(text),
-      details: watched?.(output) ?? {},
-      structuredContent: (structured ?? undefined) as never,
-      isError,
-    };
+    const { text, structured, isError } = forwarded?.onOutput ? output : await hooks.applyToDiff(output);
+    const child = Object(output.structured).id;
+    const details = (!forwarded && typeof child === "string" && core.viewEnded(child)) || {};
+    return { content: asContent(text), details, structuredContent: (structured ?? undefined) as never, isError };
   }
 
-  run(command: Exclude<P.Command, Of<"notify">>): unknown {
-    switch (command.do) {
-      case "resolve":
-        return this.host.models.resolve(command.pattern, command.provider, command.thinking);
-      case "turn":
-        return this.turn(command);
-      case "complete":
-        return this.complete(command);
-      case "send":
-        return this.send(command);
-      case "abort":
-        this.maps.get(command.child)?.abort();
-        return this.children.get(command.child)?.abort();
-      case "close":
-        return this.close(command.child);
-      case "tool":
-        return this.tool(command);
-      case "hasHooks":
-        return this.host.hooks.any;
-      case "applyHooks":
-        return this.host.hooks.screen(command.tool, command.input as object, command.text);
-      case "confirm":
-        return this.host.live.ctx.ui.confirm(command.title, command.message);
-      case "release":
-        return this.origins.delete(command.call);
-    }
+  runningCall(call: number): RunningCall {
+    const running = this.running.get(call);
+    if (!running) throw new Error("The call that started this child is gone");
+    return running;
   }
 
-  private origin(call: number): Origin {
-    const origin = this.origins.get(call);
-    if (!origin) throw new Error("The call that started this child is gone");
-    return origin;
+  release(call: number): void {
+    this.running.delete(call);
   }
 
-  private async turn({ child: id, setup, message }: Of<"turn">): Promise<P.Reply> {
-    const child = (!setup && this.children.get(id)) || new Child(this.host, id);
-    if (setup) {
-      this.children.set(id, child);
-      const parent =
-        setup.fork === "top" ? this.host.live.request?.context : this.children.get(setup.fork ?? "")?.conversation;
-      await child.open(setup, this.origin(setup.call), parent?.messages ?? []);
-    }
-    return child.turn(message);
-  }
-
-  private complete(command: Of<"complete">): Promise<P.Reply> {
-    const map = this.maps.get(command.child) ?? new Completions(this.host, command.child);
-    this.maps.set(command.child, map);
-    return map.complete(command);
-  }
-
-  private send({ agent, text, wake }: Of<"send">): boolean {
-    return agent === "top" ? this.host.send(text, wake) : (this.children.get(agent)?.steer(text) ?? false);
-  }
-
-  private async close(id: string): Promise<void> {
-    const child = this.children.get(id);
-    for (const known of [this.children, this.maps, this.host.tools.shells]) known.delete(id);
-    await child?.close();
-  }
-
-  private async tool({ agent, call, name, args, shell_call, dry }: Of<"tool">): Promise<P.ToolOutput> {
-    const origin = call === null ? this.host.tools.shells.get(agent) : this.origin(call);
-    if (!origin)
+  async runTool({ agent, call, name, args, shell_call, dry }: ToolCommand): Promise<P.ToolOutput> {
+    const { tools } = this.parts;
+    const via = call === null ? tools.shellCalls.get(agent) : this.runningCall(call);
+    if (!via)
       throw new Error("No shell call of this agent is known, so the gates cannot be asked. Use the tool instead.");
     let own: P.ToolOutput | undefined;
     const onOutput = (output: P.ToolOutput): void => {
       own = output;
     };
-    const result = await this.host.tools.forward(
-      { agent, origin, name, shell_call, dry, scripted: true, onOutput },
-      args as object,
-      undefined,
-    );
+    const result = await tools.forward({ agent, via, name, shell_call, dry, scripted: true, onOutput }, args as object);
     if (dry && own && !result.isError) return own;
     const text = contentText(result.content, "\n");
     // Pi drops the structured result whenever a hook returns content. Words that a hook changed stay changed.
     const kept =
       own?.structured && own.text !== text ? { ...own.structured, answer: text, value: undefined } : own?.structured;
-    return {
-      text,
-      structured: result.structuredContent ?? kept ?? null,
-      isError: result.isError === true,
+    return { text, structured: result.structuredContent ?? kept ?? null, isError: result.isError === true };
+  }
+
+  /** For a Pi that serves one shell command: returns what replaces its model, and makes the one call that is needed. */
+  serve(): Stream {
+    const name = "rlm_serve";
+    this.parts.pi.registerTool({
+      ...{ name, label: name, description: name, parameters: { type: "object", properties: {} } as never },
+      annotations: { readOnlyHint: true },
+      execute: async (...call) => ({ ...(await this.call(name, ...call)), terminate: true }),
+    });
+    return (model, { messages }) => {
+      const blocked = messages.find((message) => message.role === "toolResult");
+      const content = [{ type: "toolCall" as const, id: name, name, arguments: {} }];
+      const answer = blocked
+        ? assistantMessage(model, { stopReason: "aborted", errorMessage: contentText(blocked.content, "\n") })
+        : assistantMessage(model, { stopReason: "toolUse", content });
+      return endStream(createAssistantMessageEventStream(), answer);
     };
   }
 }

@@ -10,10 +10,10 @@ import { randomUUID } from "node:crypto";
 import type { Api, Message, Model, ToolResultMessage } from "@earendil-works/pi-ai";
 import { contentText, getCurrentSystemPrompt } from "@earendil-works/pi-ai";
 import type { ToolResultEvent } from "@earendil-works/pi-coding-agent";
+import type { Handles } from "./handles.ts";
 import type { Hook } from "./internals.ts";
-import { synthetic } from "./models.ts";
+import { assistantMessage } from "./models.ts";
 import type { ToolOutput } from "./protocol.d.ts";
-import type { Live } from "./top.ts";
 
 export type Content = ToolResultMessage["content"];
 
@@ -21,7 +21,7 @@ const CONTEXT = ["context", "context_with_system"];
 const MARKER = "Go on with the work at hand";
 const WITHHELD = "[An extension of the user's withheld this text.]";
 /** The arguments of the recursion tools that a model gets to read. */
-const WORDED = ["prompt", "context", "items", "reduce", "message"];
+const TEXT_ARGS = ["prompt", "context", "items", "reduce", "message"];
 
 export function asContent(text: string): Content {
   return [{ type: "text", text }];
@@ -48,41 +48,40 @@ function textOf(message: Message): string {
 }
 
 /** Whether `text` is anywhere in the messages, also as part of the JSON that a hook made of a conversation. */
-function holds(messages: Message[], text: string): boolean {
+function contains(messages: Message[], text: string): boolean {
   const quoted = (inner: string): string => JSON.stringify(inner).slice(1, -1);
   const all = JSON.stringify(messages);
   return all.includes(quoted(text)) || all.includes(quoted(quoted(text)));
 }
 
 export class Hooks {
-  private readonly live: Live;
+  private readonly handles: Handles<"ctx" | "internals">;
 
-  constructor(live: Live) {
-    this.live = live;
+  constructor(handles: Handles<"ctx" | "internals">) {
+    this.handles = handles;
   }
 
   get any(): boolean {
-    return this.live.internals.hooks("tool_result", "message_end", ...CONTEXT).length > 0;
+    return this.handles.internals.hooks("tool_result", "message_end", ...CONTEXT).length > 0;
   }
 
   /** A text as the model would read it if it were the result of this call. */
-  async screen(tool: string, input: object, text: string): Promise<string> {
-    const content = await this.inContext(tool, input, await this.asResult(tool, input, asContent(text)));
-    return contentText(content, "\n").toWellFormed();
+  async applyToText(tool: string, input: object, text: string): Promise<string> {
+    const content = await this.applyResultHooks(tool, input, asContent(text));
+    return contentText(await this.applyMessageHooks(tool, input, content), "\n").toWellFormed();
   }
 
   /** The `tool_result` hooks alone. */
-  asResult(toolName: string, input: object, content: Content): Promise<Content> {
+  applyResultHooks(toolName: string, input: object, content: Content): Promise<Content> {
     const call = { type: "tool_result", toolName, toolCallId: randomUUID(), input, isError: false };
     return this.chain(["tool_result"], content, asContent(MARKER), async ({ runner }, content) => {
-      return (
-        (await runner.emitToolResult({ ...call, content, details: undefined } as ToolResultEvent))?.content ?? content
-      );
+      const changed = await runner.emitToolResult({ ...call, content, details: undefined } as ToolResultEvent);
+      return changed?.content ?? content;
     });
   }
 
   /** The hooks that see a result once it is a message: `message_end`, then `context`. */
-  async inContext(name: string, input: object, content: Content): Promise<Content> {
+  async applyMessageHooks(name: string, input: object, content: Content): Promise<Content> {
     const ended = await this.chain(["message_end"], content, asContent(MARKER), async ({ runner }, content) => {
       const message = result(randomUUID(), name, content);
       return resultContent(((await runner.emitMessageEnd({ type: "message_end", message })) as Message) ?? message);
@@ -90,85 +89,78 @@ export class Hooks {
     return this.chain(CONTEXT, ended, asContent(MARKER), async (hook, content) => {
       const [marked, id] = [randomUUID(), randomUUID()];
       const exchange = (id: string, name: string, input: object, content: Content): Message[] => [
-        synthetic(this.live.ctx.model ?? ({} as Model<Api>), {
+        assistantMessage(this.handles.ctx.model ?? ({} as Model<Api>), {
           content: [{ type: "toolCall", id, name, arguments: input as never }],
           stopReason: "toolUse",
         }),
         result(id, name, content),
       ];
-      const left = await this.converse(hook, "", [
+      const after = await this.runContextHook(hook, "", [
         user("Go on."),
         ...exchange(marked, name, {}, asContent(MARKER)),
         ...exchange(id, name, input, content),
       ]);
-      const kept = left.find((message) => message.role === "toolResult" && message.toolCallId === id);
+      const kept = after.find((message) => message.role === "toolResult" && message.toolCallId === id);
       if (kept) return resultContent(kept);
-      return !holds(left, MARKER) || holds(left, contentText(content, "\n")) ? content : asContent(WITHHELD);
+      return !contains(after, MARKER) || contains(after, contentText(content, "\n")) ? content : asContent(WITHHELD);
     });
   }
 
   /** A child's system prompt, which only `context_with_system` hooks see. */
-  systemPrompt(prompt: string): Promise<string> {
+  applyToSystemPrompt(prompt: string): Promise<string> {
     return this.chain(["context_with_system"], prompt, MARKER, async (hook, prompt) => {
-      const left = getCurrentSystemPrompt(await this.converse(hook, `${MARKER}\n${prompt}`, [user("Go on.")]));
-      return left.includes(MARKER) ? left.replace(`${MARKER}\n`, "") : prompt;
+      const after = getCurrentSystemPrompt(await this.runContextHook(hook, `${MARKER}\n${prompt}`, [user("Go on.")]));
+      return after.includes(MARKER) ? after.replace(`${MARKER}\n`, "") : prompt;
     });
   }
 
   /** A recursion tool's arguments. Those that a program wrote, not a model, may hold what it has read. */
-  async args(args: Record<string, unknown>, byProgram: boolean): Promise<Record<string, unknown>> {
-    const screen = async (text: unknown): Promise<unknown> => {
+  async applyToArgs(args: Record<string, unknown>, byProgram: boolean): Promise<Record<string, unknown>> {
+    const apply = async (text: unknown): Promise<unknown> => {
       if (typeof text !== "string" || !text) return text;
-      return this.asTask(byProgram ? await this.screen("bash", { command: "cat" }, text) : text);
+      return this.applyToTask(byProgram ? await this.applyToText("bash", { command: "cat" }, text) : text);
     };
-    const screened = { ...args };
-    for (const name of WORDED.filter((name) => name in args)) {
+    const applied = { ...args };
+    for (const name of TEXT_ARGS.filter((name) => name in args)) {
       const given = args[name];
-      screened[name] = Array.isArray(given) ? await Array.fromAsync(given, screen) : await screen(given);
+      applied[name] = Array.isArray(given) ? await Array.fromAsync(given, apply) : await apply(given);
     }
     if (args.schema) {
       const schema = JSON.stringify(args.schema);
-      const left = String(await screen(schema));
+      const after = String(await apply(schema));
       try {
-        if (!left.includes(schema)) screened.schema = JSON.parse(left);
+        if (!after.includes(schema)) applied.schema = JSON.parse(after);
       } catch {
         throw new Error("An extension of the user's changed the schema into something that is not JSON");
       }
     }
-    return screened;
+    return applied;
   }
 
   /** A recursion tool's result. If it is a diff, it shows lines of files, as `git diff` would. */
-  async diff(output: ToolOutput): Promise<ToolOutput> {
+  async applyToDiff(output: ToolOutput): Promise<ToolOutput> {
     const { diff } = Object(output.structured);
     if (typeof diff !== "string" || !this.any) return output;
-    const screen = async (text: string): Promise<string> =>
-      contentText(await this.asResult("bash", { command: "git diff" }, asContent(text)), "\n");
-    const structured = { ...(output.structured as object), diff: await screen(diff) };
-    return { ...output, text: await screen(output.text), structured };
+    const apply = async (text: string): Promise<string> =>
+      contentText(await this.applyResultHooks("bash", { command: "git diff" }, asContent(text)), "\n");
+    const structured = { ...(output.structured as object), diff: await apply(diff) };
+    return { ...output, text: await apply(output.text), structured };
   }
 
-  private asTask(text: string): Promise<string> {
+  private applyToTask(text: string): Promise<string> {
     return this.chain(CONTEXT, text, "Go on.", async (hook, text) => {
-      const left = await this.converse(hook, "", [user(MARKER), user(text), user(`${MARKER}.`)]);
-      const users = left.filter(({ role }) => role === "user").map(textOf);
-      const [first, last] = [
-        users.findIndex((it) => it.includes(MARKER)),
-        users.findLastIndex((it) => it.includes(MARKER)),
-      ];
-      if (first < last)
-        return (
-          users
-            .slice(first + 1, last)
-            .join("\n\n")
-            .toWellFormed() || WITHHELD
-        );
+      const after = await this.runContextHook(hook, "", [user(MARKER), user(text), user(`${MARKER}.`)]);
+      const users = after.filter(({ role }) => role === "user").map(textOf);
+      const first = users.findIndex((it) => it.includes(MARKER));
+      const last = users.findLastIndex((it) => it.includes(MARKER));
+      const between = users.slice(first + 1, last).join("\n\n");
+      if (first < last) return between.toWellFormed() || WITHHELD;
       const flattened = first >= 0 && users[first].split(MARKER).length > 2;
-      return flattened && !holds(left, text) ? WITHHELD : text;
+      return flattened && !contains(after, text) ? WITHHELD : text;
     });
   }
 
-  private converse({ runner }: Hook, prompt: string, messages: Message[]): Promise<Message[]> {
+  private runContextHook({ runner }: Hook, prompt: string, messages: Message[]): Promise<Message[]> {
     return runner.emitContext([system(prompt), ...messages]) as Promise<Message[]>;
   }
 
@@ -180,17 +172,13 @@ export class Hooks {
     run: (hook: Hook, value: T) => Promise<T>,
   ): Promise<T> {
     let current = value;
-    for (const hook of this.live.internals.hooks(...events)) {
+    for (const hook of this.handles.internals.hooks(...events)) {
       try {
         current = await run(hook, current);
       } catch {
+        const failsAlways = (await Promise.allSettled([run(hook, harmless)]))[0].status === "rejected";
         // The error may quote the text, so it is not passed on.
-        if (
-          await run(hook, harmless).then(
-            () => true,
-            () => false,
-          )
-        )
+        if (!failsAlways)
           throw new Error(`A hook of the extension ${hook.extension} failed on this text, so it was not sent`);
       }
     }

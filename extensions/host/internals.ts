@@ -1,11 +1,12 @@
 /**
  * Every use of Pi's private parts, which any release of Pi may change: its model runtime, and the runner of
- * its extensions. The constructor checks that each is there. If `fault` is set, nothing may be delegated.
+ * its extensions. The constructor checks that each is there. If `missingPart` is set, nothing may be delegated.
  */
 
 import type { Api, AssistantMessageEventStream, Context, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { ExtensionRunner } from "@earendil-works/pi-coding-agent";
+import type { PriceSources } from "./protocol.d.ts";
 
 export type Stream = (
   model: Model<Api>,
@@ -34,8 +35,8 @@ type Runtime = Public<Pi.ModelRuntime> & {
   prepareRequest(): unknown;
 };
 
-/** Marks a tool that only stands in for one of Pi's own. The symbol is the same after `/reload`. */
-export const STAND_IN = Symbol.for("pi-recursive.standIn");
+/** Marks this product's wrapper of one of Pi's own tools. The symbol is the same after `/reload`. */
+export const WRAPPER = Symbol.for("pi-recursive.wrapper");
 
 /** An event that never comes. By a handler for it, `run.ts` shows that its hooks are not the user's. */
 const OWN_EXTENSION = "pi-recursive:own";
@@ -47,7 +48,7 @@ const RUNNER_PARTS = [
   ...["getAllRegisteredTools", "getToolDefinition", "extensions.0.handlers.get", "extensions.0.tools.has"],
 ];
 
-function lacking(name: string, holder: unknown, parts: string[]): string | undefined {
+function findMissing(name: string, holder: unknown, parts: string[]): string | undefined {
   const at = (path: string): unknown => path.split(".").reduce((it, key) => Object(it)[key], holder);
   const part = parts.find((path) => typeof at(path) !== "function");
   return part && `it has no ${name}${holder ? `.${part}` : ""}`;
@@ -72,8 +73,8 @@ function runnerOf(ctx: Pi.ExtensionContext): unknown {
 }
 
 export class Internals {
-  /** The first part that is missing. */
-  readonly fault?: string;
+  /** Names the first part that is missing. */
+  readonly missingPart?: string;
   private readonly runner: Runner;
   private readonly runtime: Runtime;
   private readonly original: Stream;
@@ -82,13 +83,13 @@ export class Internals {
     this.runner = runnerOf(ctx) as Runner;
     this.runtime = (ctx.modelRegistry as unknown as { runtime: Runtime }).runtime;
     this.original = this.runtime?.streamSimple;
-    this.fault =
-      lacking("ExtensionRunner", this.runner, RUNNER_PARTS) ??
-      lacking("modelRegistry.runtime", this.runtime, RUNTIME_PARTS);
+    this.missingPart =
+      findMissing("ExtensionRunner", this.runner, RUNNER_PARTS) ??
+      findMissing("modelRegistry.runtime", this.runtime, RUNTIME_PARTS);
   }
 
   /** The user's providers and logins. */
-  get shared(): Pi.ModelRuntime {
+  get modelRuntime(): Pi.ModelRuntime {
     return this.runtime as unknown as Pi.ModelRuntime;
   }
 
@@ -98,8 +99,8 @@ export class Internals {
   /** Makes `send` send the top agent's requests. Returns what undoes that. */
   intercept(send: Stream): () => void {
     const { runtime, original } = this;
-    if (this.fault) return () => {};
-    // Another extension may have wrapped this function meanwhile, so it has to be able to step aside.
+    if (this.missingPart) return () => {};
+    // Another extension may have wrapped this function meanwhile, so it may stay in place after it is undone.
     let current = send;
     const intercepting: Stream = (...request) => current(...request);
     runtime.streamSimple = intercepting;
@@ -110,7 +111,7 @@ export class Internals {
   }
 
   /** The same providers and logins, with every request sent by `send`. One that takes another way is stopped. */
-  through(send: Stream, onBypass: () => void): Pi.ModelRuntime {
+  runtimeWith(send: Stream, onBypass: () => void): Pi.ModelRuntime {
     const runtime = Object.create(this.runtime);
     // A virtual model only routes: Pi comes back here with the model that it chose.
     runtime.streamSimple = ((model, ...rest) =>
@@ -122,19 +123,16 @@ export class Internals {
     return runtime;
   }
 
-  /** Where a model's rates come from. A model that the user or an extension defined may have no `cost`. */
-  pricing(model: Model<Api>): { priceStated: boolean; catalogued: boolean } {
+  /** What the user's `models.json`, other extensions and Pi's catalogue say of a model's price. */
+  priceSources({ provider, id }: Model<Api>): PriceSources {
     const { runtime } = this;
-    const entries = [
-      runtime.config.getProvider(model.provider),
-      runtime.getRegisteredProviderConfig(model.provider) as ProviderEntry,
-    ];
-    const defined = entries.flatMap((entry) => entry?.models?.find(({ id }) => id === model.id) ?? []);
-    const overridden = Boolean(entries[0]?.modelOverrides?.[model.id]?.cost);
-    const catalogued = defined.length === 0 && runtime.builtins.has(model.provider);
+    const configured = runtime.config.getProvider(provider);
+    const entries = [configured, runtime.getRegisteredProviderConfig(provider) as ProviderEntry];
+    const definitions = entries.flatMap((entry) => entry?.models?.find((model) => model.id === id) ?? []);
     return {
-      priceStated: overridden || (defined.length > 0 ? defined.some(({ cost }) => cost) : !catalogued),
-      catalogued,
+      definitionsHaveCost: definitions.map(({ cost }) => Boolean(cost)),
+      overrideHasCost: Boolean(configured?.modelOverrides?.[id]?.cost),
+      builtInProvider: runtime.builtins.has(provider),
     };
   }
 
@@ -181,17 +179,17 @@ export class Internals {
   }
 
   /**
-   * Pi gives a tool's name to the first extension that has it, and none can give a name back. So a stand-in would
-   * hide the sandboxed `bash` that a later extension registers. This makes it go when another tool takes its name.
+   * Pi gives a tool's name to the first extension that has it, and none can give a name back. So a wrapper would
+   * hide the sandboxed `bash` that a later extension registers. This removes the wrapper when another tool takes its name.
    */
-  letStandInsYield(): void {
+  dropWrappersOfReplacedTools(): void {
     const { runner } = this;
     const list = runner.getAllRegisteredTools;
     runner.getAllRegisteredTools = () => {
       for (const { tools } of runner.extensions) {
         for (const [name, { definition }] of tools) {
-          const isRival = (other: Pi.Extension): boolean => other.tools !== tools && other.tools.has(name);
-          if (STAND_IN in definition && runner.extensions.some(isRival)) tools.delete(name);
+          const hasSameName = (other: Pi.Extension): boolean => other.tools !== tools && other.tools.has(name);
+          if (WRAPPER in definition && runner.extensions.some(hasSameName)) tools.delete(name);
         }
       }
       return list.call(runner);

@@ -1,51 +1,70 @@
 /** Sends a model request between the addon's `reserve` and `settle`, with the user's hooks on it. */
 
-import type {
-  Api,
-  AssistantMessage,
-  AssistantMessageEventStream,
-  Context,
-  Model,
-  SimpleStreamOptions,
-} from "@earendil-works/pi-ai";
+import type { AssistantMessage, AssistantMessageEventStream, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
+import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
+import type { Handles } from "./handles.ts";
 import type { Stream } from "./internals.ts";
-import { type Models, noUsage, stopOf, synthetic, usageOf } from "./models.ts";
+import { assistantMessage, type Models, noUsage, stopOf, usageOf } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import type { Live } from "./top.ts";
+import { type Inherited, UNMETERED } from "./top-agent.ts";
 
 /** How long a provider has to notice an abort. */
 const ABORT_GRACE_MS = 300;
+/** Long work shows in Pi's footer as it goes, without an entry in the session for each request. */
+const USAGE_REPORT_MS = 2000;
 
-export function finish(stream: AssistantMessageEventStream, message: AssistantMessage): void {
+type Parts = Handles<"pi" | "core" | "internals" | "reportUnsupported"> & { models: Models; top: Inherited };
+type Request = Required<Parameters<Stream>>;
+/** The stream that gets the partial answers of all attempts. */
+type Output = { stream: AssistantMessageEventStream; started?: boolean };
+type RequestHooks = SimpleStreamOptions & { transformHeaders?: unknown };
+
+export function endStream(stream: AssistantMessageEventStream, message: AssistantMessage): AssistantMessageEventStream {
   const reason = message.stopReason;
   if (reason === "error" || reason === "aborted") stream.push({ type: "error", reason, error: message });
   else stream.push({ type: "done", reason: reason as "stop", message });
+  return stream;
 }
 
 export class Meter {
-  private readonly live: Live;
-  private readonly stream: Stream;
-  private readonly models: Models;
-  private readonly onSettled: () => void;
+  private readonly parts: Parts;
   private readonly refusals = new WeakMap<AssistantMessage, string>();
+  private usageTimer?: NodeJS.Timeout;
 
-  constructor(live: Live, stream: Stream, models: Models, onSettled: () => void) {
-    this.live = live;
-    this.stream = stream;
-    this.models = models;
-    this.onSettled = onSettled;
+  constructor(parts: Parts) {
+    this.parts = parts;
   }
 
-  /** Nobody watches a child write, so only the top agent's stream carries more than its last event. */
-  streamFor(agent: string): Stream {
-    return (model, context, options = {}) => {
+  /** A model runtime whose requests are all charged to `agent`. */
+  runtimeFor(agent: string, onRequest?: (...request: Request) => void): ModelRuntime {
+    const { internals, reportUnsupported } = this.parts;
+    const send: Stream = (model, context, options = {}) => {
+      onRequest?.(model, context, options);
       const stream = createAssistantMessageEventStream();
-      this.send(agent, model, context, options, agent === "top" ? { stream } : undefined)
-        .catch((error) => synthetic(model, { stopReason: "error", errorMessage: String(error) }))
-        .then((message) => finish(stream, message));
+      // Nobody watches a child write, so only the top agent's stream carries more than its last event.
+      this.send(agent, [model, context, options], agent === "top" ? { stream } : undefined)
+        .catch((error) => assistantMessage(model, { stopReason: "error", errorMessage: String(error) }))
+        .then((message) => endStream(stream, message));
       return stream;
     };
+    return internals.runtimeWith(send, () => reportUnsupported(UNMETERED));
+  }
+
+  streamFor(agent: string): Stream {
+    const runtime = this.runtimeFor(agent);
+    return (...request) => runtime.streamSimple(...request);
+  }
+
+  /** Adds what children have spent to Pi's own totals. */
+  reportUsage(): void {
+    clearTimeout(this.usageTimer);
+    this.usageTimer = undefined;
+    try {
+      for (const spent of this.parts.core.takeUsage()) this.parts.pi.appendUsage({ kind: "rlm", ...spent });
+    } catch {
+      // The session is gone, or its file cannot be written. An answer must not fail for either.
+    }
   }
 
   reply(message: AssistantMessage): P.Reply {
@@ -54,44 +73,38 @@ export class Meter {
     return { text, stop: refusal ? "refused" : stopOf(message), error: refusal ?? message.errorMessage ?? null };
   }
 
-  private async send(
-    agent: string,
-    model: Model<Api>,
-    context: Context,
-    options: SimpleStreamOptions,
-    watcher?: Watcher,
-  ) {
-    const { core, request: top } = this.live;
-    const hooks: Hooks | undefined = watcher ? options : top?.options;
+  private async send(agent: string, [model, context, options]: Request, out?: Output): Promise<AssistantMessage> {
+    const { core, models, top } = this.parts;
+    const hooks: RequestHooks | undefined = out ? options : top.request?.options;
     if (!hooks) throw new Error("pi-recursive cannot see the top agent's requests, so it cannot apply their hooks");
     const { onPayload, onResponse, transformHeaders } = hooks;
-    const request = this.models.request(model, context, options, await this.models.slotsOf(model));
+    const request = models.request(model, context, options, await models.slotsOf(model));
     let cutOff: AssistantMessage | undefined;
     for (let outgrown: number | null = null; ; ) {
       const permit = await core.reserve(agent, JSON.stringify(request), outgrown);
       if ("refusal" in permit) {
         // Pi retries an error whose text holds "timeout" or "500", but never an abort.
-        const message = cutOff ?? synthetic(model, { stopReason: "aborted", errorMessage: permit.refusal });
+        const message = cutOff ?? assistantMessage(model, { stopReason: "aborted", errorMessage: permit.refusal });
         this.refusals.set(message, permit.refusal);
         return message;
       }
-      // A retry inside the provider's client would pass the meter by.
+      // A retry inside the provider's client would bypass the meter.
       const hooked = { ...options, onPayload, onResponse, transformHeaders, maxTokens: permit.cap, maxRetries: 0 };
-      const { message, settlement } = await this.attempt(model, context, hooked, watcher);
+      const { message, settlement } = await this.attempt([model, context, hooked], out);
       outgrown = core.settle(permit.id, JSON.stringify(settlement));
-      this.onSettled();
+      this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
       if (outgrown === null) return message;
       cutOff = { ...message, usage: noUsage() };
     }
   }
 
   /** Never throws, so that every reservation is settled. */
-  private async attempt(model: Model<Api>, context: Context, options: SimpleStreamOptions, watcher?: Watcher) {
+  private async attempt([model, context, options]: Request, out?: Output) {
     const { signal, onResponse } = options;
     let accepted: boolean | undefined;
     let partial: AssistantMessage | undefined;
     const read = async (): Promise<AssistantMessage> => {
-      const stream = this.stream(model, context, {
+      const stream = this.parts.internals.stream(model, context, {
         ...options,
         onResponse: (response, ...rest) => {
           accepted = response.status < 300;
@@ -101,17 +114,17 @@ export class Meter {
       for await (const event of stream) {
         if (!("partial" in event)) break;
         partial = event.partial;
-        if (watcher && !(event.type === "start" && watcher.started)) watcher.stream.push(event);
-        if (watcher) watcher.started = true;
+        if (out && !(event.type === "start" && out.started)) out.stream.push(event);
+        if (out) out.started = true;
       }
       return stream.result();
     };
     const unsent = signal?.aborted;
-    const aborted = (): AssistantMessage => ({ ...(partial ?? synthetic(model, {})), stopReason: "aborted" });
+    const aborted = (): AssistantMessage => ({ ...(partial ?? assistantMessage(model, {})), stopReason: "aborted" });
     const message = unsent
       ? aborted()
       : await unlessAborted(read(), signal, ABORT_GRACE_MS, aborted).catch((error) =>
-          synthetic(model, { stopReason: "error", errorMessage: String(error) }),
+          assistantMessage(model, { stopReason: "error", errorMessage: String(error) }),
         );
     const settlement: P.Settlement = {
       usage: usageOf(message),
@@ -123,13 +136,6 @@ export class Meter {
     return { message, settlement };
   }
 }
-
-interface Watcher {
-  stream: AssistantMessageEventStream;
-  started?: boolean;
-}
-
-type Hooks = SimpleStreamOptions & { transformHeaders?: unknown };
 
 /** `work`, or `instead()` if it is still running `graceMs` after an abort. */
 export function unlessAborted<T>(

@@ -6,9 +6,7 @@ import { resolveCliModel } from "@earendil-works/pi-coding-agent";
 import type { Internals } from "./internals.ts";
 import type * as P from "./protocol.d.ts";
 
-/** Pi's defaults, which it does not export. Higher levels get the last. */
-const THINKING_BUDGETS = { minimal: 1024, low: 2048, medium: 8192, high: 16384 };
-const KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const;
+type Kind = "input" | "output" | "cacheRead" | "cacheWrite";
 
 export class Models {
   private readonly internals: Internals;
@@ -31,8 +29,8 @@ export class Models {
       contextWindow: model.contextWindow ?? 0,
       maxTokens: model.maxTokens ?? 0,
       rates: cost ? [cost, ...(cost.tiers ?? [])] : [],
-      ...this.internals.pricing(model),
-      subscription: this.internals.shared.isUsingSubscription(provider),
+      priceSources: this.internals.priceSources(model),
+      subscription: this.internals.modelRuntime.isUsingSubscription(provider),
     };
   }
 
@@ -43,7 +41,7 @@ export class Models {
   }
 
   resolve(pattern: string, provider: string | null, thinking: string): P.Model {
-    const modelRuntime = this.internals.shared;
+    const { modelRuntime } = this.internals;
     const known = provider ? undefined : this.known.get(pattern);
     if (known) return this.describe(known, thinking);
     const found = resolveCliModel({ cliModel: pattern, cliProvider: provider ?? undefined, modelRuntime });
@@ -61,7 +59,7 @@ export class Models {
   slotsOf(model: Model<Api>): Promise<number | null> | null {
     if (model.provider !== "llama.cpp") return null;
     const ask = async (): Promise<number | null> => {
-      const auth = (await this.internals.shared.getAuth(model))?.auth;
+      const auth = (await this.internals.modelRuntime.getAuth(model))?.auth;
       const url = `${(auth?.baseUrl ?? model.baseUrl).replace(/\/v1\/?$/, "")}/props?model=${encodeURIComponent(model.id)}`;
       const response = await fetch(url, {
         headers: { authorization: `Bearer ${auth?.apiKey}` },
@@ -79,16 +77,15 @@ export class Models {
     const counted = messages.findLastIndex((message) => countedTokens(message, model) > 0);
     const size = { bytes: Buffer.byteLength(context.systemPrompt ?? ""), images: 0 };
     for (const message of messages.slice(counted + 1)) measure(message, size);
-    const budgets: Record<string, number | undefined> = { ...THINKING_BUDGETS, ...options.thinkingBudgets };
     const compat = model.compat as { supportsMaxOutputTokens?: boolean } | undefined;
     return {
       model: this.describe(model, options.reasoning ?? "off"),
       countedTokens: counted < 0 ? 0 : countedTokens(messages[counted], model),
       ...size,
       maxTokens: options.maxTokens ?? null,
-      thinkingTokens: options.reasoning ? (budgets[options.reasoning] ?? budgets.high ?? 0) : 0,
+      thinkingBudgets: options.thinkingBudgets ?? null,
       ignoresCap: compat?.supportsMaxOutputTokens === false,
-      signedIn: this.internals.shared.isUsingOAuth(model.provider),
+      signedIn: this.internals.modelRuntime.isUsingOAuth(model.provider),
       sampling: Object.keys({ ...model.samplingParams, ...options.samplingParams }),
       longCache: (options.cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long",
       slots,
@@ -104,13 +101,15 @@ function countedTokens(message: Message, model: Model<Api>): number {
 
 /** Pi takes an extension's usage as it comes: estimates with fractions, or NaN where a price is missing. */
 export function usageOf({ usage }: AssistantMessage): P.Usage {
-  const parts = (of: (kind: (typeof KINDS)[number]) => number): number[] => KINDS.map((kind) => of(kind) || 0);
-  const named = ([input, output, cacheRead, cacheWrite]: number[]) => ({ input, output, cacheRead, cacheWrite });
-  const sum = (all: number[]): number => all.reduce((total, part) => total + part);
-  const tokens = parts((kind) => Math.max(0, Math.ceil(usage?.[kind])));
-  const costs = parts((kind) => usage?.cost?.[kind]);
-  const cost = { ...named(costs), total: usage?.cost?.total || sum(costs) };
-  return { ...named(tokens), totalTokens: sum(tokens), cost };
+  const tokens = byKind((kind) => Math.max(0, Math.ceil(usage?.[kind])));
+  const costs = byKind((kind) => usage?.cost?.[kind]);
+  const sum = (parts: Record<Kind, number>): number => Object.values(parts).reduce((total, part) => total + part);
+  return { ...tokens, totalTokens: sum(tokens), cost: { ...costs, total: usage?.cost?.total || sum(costs) } };
+}
+
+function byKind(of: (kind: Kind) => number): Record<Kind, number> {
+  const part = (kind: Kind): number => of(kind) || 0;
+  return { input: part("input"), output: part("output"), cacheRead: part("cacheRead"), cacheWrite: part("cacheWrite") };
 }
 
 function measure(message: Message, size: { bytes: number; images: number }): void {
@@ -131,22 +130,13 @@ export function stopOf(message: AssistantMessage): P.Stop {
 }
 
 export function noUsage(): P.Usage {
-  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const nothing = byKind(() => 0);
   return { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } };
 }
 
 /** An answer that no provider gave. */
-export function synthetic(model: Model<Api>, fields: Partial<AssistantMessage>): AssistantMessage {
+export function assistantMessage(model: Model<Api>, fields: Partial<AssistantMessage>): AssistantMessage {
   const { api, provider, id } = model;
-  return {
-    role: "assistant",
-    content: [],
-    api,
-    provider,
-    model: id,
-    usage: noUsage(),
-    stopReason: "stop",
-    timestamp: Date.now(),
-    ...fields,
-  };
+  const empty = { content: [], usage: noUsage(), timestamp: Date.now() };
+  return { role: "assistant", api, provider, model: id, stopReason: "stop", ...empty, ...fields };
 }

@@ -3,11 +3,6 @@
 export type JsonValue = unknown;
 
 /**
- * A child's captured edits.
- */
-export type ChangeId = string;
-
-/**
  * A child or a map, as models and users name it.
  */
 export type ChildId = string;
@@ -21,32 +16,6 @@ export type EntryId = string;
  * US dollars, counted in millionths of a millionth. JSON shows it as dollars.
  */
 export type Usd = number;
-
-export type Spend = {
-/**
- * The cost that providers reported.
- */
-usd: Usd,
-/**
- * The part of `usd` that a subscription covers.
- */
-notional_usd: Usd,
-/**
- * The most that requests which ended without usage can have cost.
- */
-estimated_usd: Usd, tokens: number,
-/**
- * Tokens that count against `RLM_MAX_TOKENS`: uncached ones, and estimates.
- */
-counted_tokens: number,
-/**
- * Requests that may have cost something.
- */
-requests: number,
-/**
- * Those among them whose cost is not known in full: no price, or no usage.
- */
-unknown: number, };
 
 /**
  * What the user wrote.
@@ -74,6 +43,15 @@ export type Rates = { input: number, output: number, cacheRead: number, cacheWri
  */
 inputTokensAbove?: number, };
 
+/**
+ * Where a model's rates can have come from. Pi fills in zeros when nobody stated them.
+ */
+export type PriceSources = {
+/**
+ * One entry for each definition of the model, by the user or by an extension.
+ */
+definitionsHaveCost: Array<boolean>, overrideHasCost: boolean, builtInProvider: boolean, };
+
 export type Model = { provider: string, id: string, api: string,
 /**
  * The thinking level, or `off`.
@@ -82,15 +60,7 @@ thinking: string, contextWindow: number, maxTokens: number,
 /**
  * The base rates, then the tiers.
  */
-rates: Array<Rates>,
-/**
- * Whether anyone stated the rates. Pi fills in zeros when nobody did.
- */
-priceStated: boolean,
-/**
- * Whether they come from Pi's own catalogue.
- */
-catalogued: boolean, subscription: boolean, };
+rates: Array<Rates>, priceSources: PriceSources, subscription: boolean, };
 
 /**
  * A model request that is about to leave.
@@ -109,9 +79,9 @@ bytes: number, images: number,
  */
 maxTokens: number | null,
 /**
- * The thinking budget for this request's level; 0 without thinking.
+ * The user's setting: tokens by thinking level.
  */
-thinkingTokens: number,
+thinkingBudgets: JsonValue,
 /**
  * Whether the model is known to ignore an output cap.
  */
@@ -217,101 +187,6 @@ placeable: boolean, };
  * A tool's result: text for the model, and the same for a script.
  */
 export type ToolOutput = { text: string, structured: JsonValue, isError: boolean, };
-
-export type Status = "running" | "ok" | "failed" | "timeout" | "budget" | "cancelled";
-
-/**
- * What a child may do, from least to most: the parameter `tools`.
- */
-export type Access = "none" | "read" | "write";
-
-/**
- * A child's captured edits.
- */
-export type ChangeRef = { id: ChangeId, files: Array<string>, patch_file: string, applied: boolean, };
-
-/**
- * How far a map has come.
- */
-export type Progress = {
-/**
- * An estimate until the source has been read to its end.
- */
-total: number, ok: number, failed: number,
-/**
- * Pieces among `ok` that an earlier, unfinished map had paid for.
- */
-reused: number,
-/**
- * Files that became no piece: binary, unreadable, or denied by a gate.
- */
-skipped: number,
-/**
- * The round of `reduce` that is running, or 0.
- */
-round: number, };
-
-/**
- * A child or a map.
- */
-export type ChildRecord = {
-/**
- * `c3` for a child, `m4` for a map.
- */
-id: ChildId,
-/**
- * `None` beneath the top agent.
- */
-parent: ChildId | null, depth: number,
-/**
- * The start of the prompt.
- */
-task: string, model: string, access: Access, background: boolean, status: Status,
-/**
- * Why the status is not `ok`.
- */
-error: string | null,
-/**
- * The tool that is running.
- */
-activity: string | null,
-/**
- * Milliseconds since 1970.
- */
-started: number, ended: number | null,
-/**
- * The spend of this child and all beneath it.
- */
-spend: Spend, transcript: string | null,
-/**
- * The size of its context.
- */
-context_bytes: number, change: ChangeRef | null,
-/**
- * Set for a map.
- */
-progress: Progress | null,
-/**
- * The changes of a map's pieces.
- */
-piece_changes: Array<ChangeId>, };
-
-/**
- * What a whole run has used.
- */
-export type Totals = { spend: Spend,
-/**
- * Children of any kind, map pieces included.
- */
-calls: number,
-/**
- * Children that have tools.
- */
-agents: number,
-/**
- * The highest number that a child or a map has.
- */
-numbered: number, };
 
 /**
  * The Pi session that a supervisor serves.

@@ -1,9 +1,21 @@
-/** Starts a shell command as its placement says. */
+/** Command lines: reads one from a tool's arguments, and starts one as its placement says. */
 
 import { delimiter } from "node:path";
 import type { BashSpawnContext } from "@earendil-works/pi-coding-agent";
 import type { Placement } from "./protocol.d.ts";
-import { quoted } from "./top.ts";
+
+/** The command line in the arguments of a tool, be it Pi's shell or another extension's. */
+export function commandOf(input: object): string | undefined {
+  const { command, cmd } = input as Record<string, unknown>;
+  const line = command ?? cmd;
+  if (!Array.isArray(line)) return typeof line === "string" ? line.toWellFormed() : undefined;
+  return line.map((word) => quoted(String(word).toWellFormed())).join(" ");
+}
+
+/** A word for a shell line. */
+export function quoted(word: string): string {
+  return /^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}
 
 /** For Pi's own shell tool. */
 export function spawnAt(placement: Placement, spawn: BashSpawnContext): BashSpawnContext {

@@ -9,14 +9,16 @@ import { fileURLToPath } from "node:url";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
-import type { Hooks } from "./hooks.ts";
-import { STAND_IN } from "./internals.ts";
+import { type Gates, WORKSPACE_TOOLS } from "./gates.ts";
+import type { Handles } from "./handles.ts";
+import { asContent, type Hooks } from "./hooks.ts";
+import { WRAPPER } from "./internals.ts";
 import { unlessAborted } from "./meter.ts";
 import { noUsage } from "./models.ts";
 import type * as P from "./protocol.d.ts";
-import { commandAt, exportToProcess, spawnAt } from "./shell.ts";
-import { type Live, PLACED, quoted } from "./top.ts";
+import { commandAt, exportToProcess, quoted, spawnAt } from "./shell.ts";
 
+type Parts = Handles<"pi" | "ctx" | "core" | "needs" | "internals"> & { gates: Gates; hooks: Hooks };
 type Result = Pi.AgentToolResult<unknown>;
 type Params = { path?: string; command?: string; pattern?: string };
 type Execute = Pi.ToolDefinition["execute"];
@@ -33,15 +35,16 @@ const TRIAL_SECONDS = 10;
 const ABORT_GRACE_MS = 200;
 
 /** A tool call in progress, whose context can run other tools. */
-export interface Origin {
+export interface RunningCall {
   id: string;
   ctx: Pi.ExtensionToolContext;
 }
 
-/** On whose behalf a call passes through the top agent's pipeline. */
-export interface Hop {
+/** A call that passes through the top agent's pipeline on behalf of `agent`. */
+export interface ForwardedCall {
   agent: string;
-  origin: Origin;
+  /** The call whose context runs it. */
+  via: RunningCall;
   name: string;
   model?: Model<Api>;
   shell_call?: number | null;
@@ -64,36 +67,32 @@ export class Tools {
   /** The definitions of Pi's own tools, as they were before they were wrapped. */
   readonly builtIn = new Map<string, Pi.ToolDefinition>();
   /** Each agent's latest shell call. */
-  readonly shells = new Map<string, Origin>();
-  private readonly live: Live;
-  private readonly hooks: Hooks;
-  private readonly hops = new AsyncLocalStorage<Hop>();
+  readonly shellCalls = new Map<string, RunningCall>();
+  private readonly parts: Parts;
+  private readonly forwarding = new AsyncLocalStorage<ForwardedCall>();
   /** The definitions of other extensions' tools that are wrapped, each with its own `execute`. */
   private readonly foreign = new WeakMap<object, Execute>();
   /** Whether each such shell can work in a workspace. */
   private readonly trials = new WeakMap<object, Promise<boolean>>();
-  /** Commands as they were before the `tool_call` hooks, by the arguments of their calls. */
-  private readonly typed = new WeakMap<object, string | undefined>();
   private wrapped = false;
   private exported = false;
   /** How Pi names this extension as the source of a tool. */
   private source?: string;
 
-  constructor(live: Live, hooks: Hooks) {
-    this.live = live;
-    this.hooks = hooks;
-    live.pi.on("tool_result", (event) => this.countUsage(event));
+  constructor(parts: Parts) {
+    this.parts = parts;
+    parts.pi.on("tool_result", (event) => this.countUsage(event));
   }
 
   /** The id rules out a call of the top agent that merely started inside a child's hook. */
-  hop(id: string): Hop | undefined {
-    const hop = this.hops.getStore();
-    return hop && id.startsWith(`${hop.origin.id}/`) ? hop : undefined;
+  forwarded(id: string): ForwardedCall | undefined {
+    const call = this.forwarding.getStore();
+    return call && id.startsWith(`${call.via.id}/`) ? call : undefined;
   }
 
   async facts(): Promise<P.ToolFacts[]> {
-    const { pi, internals } = this.live;
-    if (internals.fault) return [];
+    const { pi, internals } = this.parts;
+    if (internals.missingPart) return [];
     this.wrap();
     const isLocal = !this.isForeign("bash") || (await this.runsLocally());
     const all = this.current();
@@ -111,39 +110,29 @@ export class Tools {
   }
 
   /** A search tool that the top agent has only by way of its shell passes the gates and hooks as that too. */
-  async forward(hop: Hop, params: Params, signal: AbortSignal | undefined): Promise<Result> {
-    if (!(hop.name in SEARCH) || this.live.pi.getActiveTools().includes(hop.name)) return this.run(hop, params, signal);
-    const line = { command: SEARCH[hop.name](quoted(params.path || "."), quoted(params.pattern ?? "")) };
-    const asked = await this.run({ ...hop, name: "bash", dry: true }, line, signal);
+  async forward(call: ForwardedCall, params: Params, signal?: AbortSignal): Promise<Result> {
+    if (!(call.name in SEARCH) || this.parts.pi.getActiveTools().includes(call.name))
+      return this.run(call, params, signal);
+    const line = { command: SEARCH[call.name](quoted(params.path || "."), quoted(params.pattern ?? "")) };
+    const asked = await this.run({ ...call, name: "bash", dry: true }, line, signal);
     if (asked.isError) return asked;
-    const result = await this.run(hop, params, signal);
-    const content = await this.hooks.asResult("bash", line, result.content);
+    const result = await this.run(call, params, signal);
+    const content = await this.parts.hooks.applyResultHooks("bash", line, result.content);
     return content === result.content ? result : { ...result, content, structuredContent: undefined };
   }
 
-  private async run(hop: Hop, params: Params, signal: AbortSignal | undefined): Promise<Result> {
-    const { core } = this.live;
-    this.wrapForeign(hop.name);
-    const typed = hop.name === "bash" && typeof params.command === "string" ? params.command : undefined;
+  private async run(call: ForwardedCall, params: Params, signal?: AbortSignal): Promise<Result> {
+    const { core } = this.parts;
+    this.wrapForeign(call.name);
+    const typed = call.name === "bash" && typeof params.command === "string" ? params.command : undefined;
     const path = typeof params.path === "string" && core.unmap(plainPath(params.path));
     const command = typed && core.unmapText(typed);
     const known = { ...params, ...(path && { path }), ...(command && { command }) };
-    const outcome = this.hops.run({ ...hop, typed }, () =>
-      hop.origin.ctx.executeTool(hop.name, known, { signal: signal ?? new AbortController().signal }),
+    const outcome = this.forwarding.run({ ...call, typed }, () =>
+      call.via.ctx.executeTool(call.name, known, { signal: signal ?? new AbortController().signal }),
     );
     const result = outcome.then(({ result, isError }): Result => ({ ...result, usage: undefined, isError }));
-    const aborted = (): Result => ({
-      content: [{ type: "text", text: "Operation aborted" }],
-      details: {},
-      isError: true,
-    });
-    return unlessAborted(result, signal, ABORT_GRACE_MS, aborted);
-  }
-
-  /** The gates have let a call pass, and it is about to run. */
-  prepare(name: string, params: object, typed: string | undefined): void {
-    this.typed.set(params, typed);
-    this.wrapForeign(name);
+    return unlessAborted(result, signal, ABORT_GRACE_MS, () => errorResult("Operation aborted"));
   }
 
   /** Gives the top agent's own shell the commands, also where another extension owns it. */
@@ -151,57 +140,54 @@ export class Tools {
     this.wrap();
     if (this.exported || !this.isForeign("bash")) return;
     this.exported = true;
-    exportToProcess(await this.live.core.place("top", { tool: "bash", path: null, command: "", unplaceable: false }));
+    exportToProcess(await this.parts.core.place("top", { tool: "bash", path: null, command: "", unplaceable: false }));
   }
 
   /** Pi would add a tool's usage to the starting call's, which a background child outlives. */
   private countUsage({ toolCallId, toolName, usage }: Pi.ToolResultEvent): Pi.ToolResultEventResult | undefined {
-    if (!usage || !this.hop(toolCallId)) return undefined;
-    this.live.pi.appendUsage({ kind: "rlm", provider: "tool", model: toolName, usage });
+    if (!usage || !this.forwarded(toolCallId)) return undefined;
+    this.parts.pi.appendUsage({ kind: "rlm", provider: "tool", model: toolName, usage });
     return { usage: noUsage() };
   }
 
   /** Pi's tools as of now. An extension can register one at any time, in a command say. */
   private current(): Pi.ToolInfo[] {
-    const all = this.live.pi.getAllTools();
+    const all = this.parts.pi.getAllTools();
     for (const { name, sourceInfo } of all) {
       if (sourceInfo.path !== this.source) this.builtIn.delete(name);
     }
     return all;
   }
 
-  /** Puts stand-ins in place of Pi's own tools, at the first need. */
+  /** Puts wrappers in place of Pi's own tools, at the first need. */
   private wrap(): void {
     if (this.wrapped) return;
     this.wrapped = true;
-    const { pi, ctx } = this.live;
+    const { pi, ctx } = this.parts;
     const settings = Pi.SettingsManager.inMemory(pi.getSettings());
     const shell = { commandPrefix: settings.getShellCommandPrefix(), shellPath: settings.getShellPath() };
     const create = {
       read: () => Pi.createReadToolDefinition(ctx.cwd, { autoResizeImages: settings.getImageAutoResize() }),
-      bash: (placement?: P.Placement) =>
-        Pi.createBashToolDefinition(ctx.cwd, {
-          ...shell,
-          spawnHook: (spawn) => (placement ? spawnAt(placement, spawn) : spawn),
-        }),
+      bash: (at?: P.Placement) =>
+        Pi.createBashToolDefinition(ctx.cwd, { ...shell, spawnHook: at && ((spawn) => spawnAt(at, spawn)) }),
       edit: () => Pi.createEditToolDefinition(ctx.cwd),
       write: () => Pi.createWriteToolDefinition(ctx.cwd),
       grep: () => Pi.createGrepToolDefinition(ctx.cwd),
       find: () => Pi.createFindToolDefinition(ctx.cwd),
       ls: () => Pi.createLsToolDefinition(ctx.cwd),
-    } as Record<string, (placement?: P.Placement) => Pi.ToolDefinition>;
+    } as Record<string, (at?: P.Placement) => Pi.ToolDefinition>;
     const active = pi.getActiveTools();
-    this.live.internals.letStandInsYield();
+    this.parts.internals.dropWrappersOfReplacedTools();
     for (const { name, sourceInfo } of pi.getAllTools()) {
-      if (sourceInfo.source !== "builtin" || !PLACED.includes(name)) continue;
+      if (sourceInfo.source !== "builtin" || !WORKSPACE_TOOLS.includes(name)) continue;
       const definition = create[name]();
       this.builtIn.set(name, definition);
       pi.registerTool({
         ...definition,
-        ...{ [STAND_IN]: true },
+        ...{ [WRAPPER]: true },
         // An inactive tool cannot be called at all, and the read-only children of an agent with a shell get these.
         exposure: name in SEARCH && !active.includes(name) && active.includes("bash") ? "deferred" : "direct",
-        execute: this.placed(name, (placement) => (name === "bash" ? create.bash(placement) : definition).execute),
+        execute: this.withPlacement(name, (at) => (name === "bash" ? create.bash(at) : definition).execute),
       });
     }
     pi.setActiveTools(active);
@@ -209,32 +195,29 @@ export class Tools {
   }
 
   private isForeign(name: string): boolean {
-    if (!this.wrapped || !PLACED.includes(name)) return false;
+    if (!this.wrapped || !WORKSPACE_TOOLS.includes(name)) return false;
     this.current();
     return !this.builtIn.has(name);
   }
 
   /** Another extension's tool cannot be registered again, so its definition is wrapped where it is. */
-  private wrapForeign(name: string): object | undefined {
-    const definition = this.isForeign(name) ? this.live.internals.definition(name) : undefined;
+  wrapForeign(name: string): object | undefined {
+    const definition = this.isForeign(name) ? this.parts.internals.definition(name) : undefined;
     if (!definition || this.foreign.has(definition)) return definition;
     const own = definition.execute.bind(definition);
     this.foreign.set(definition, own);
-    const placed = this.placed(name, (placement) => async (id, params, ...rest) => {
+    const placed = this.withPlacement(name, (placement) => async (id, params, ...rest) => {
       if (name !== "bash") return own(id, params, ...rest);
       // Such a shell may ignore the directory in its context.
-      const moves = placement.cwd !== this.live.ctx.cwd && (await this.runsLocally());
-      const command = commandAt(placement, (params as Params).command ?? "");
-      return own(
-        id,
-        { ...(params as Params), command: `${moves ? `cd ${quoted(placement.cwd)} || exit\n` : ""}${command}` },
-        ...rest,
-      );
+      const moves = placement.cwd !== this.parts.ctx.cwd && (await this.runsLocally());
+      const cd = moves ? `cd ${quoted(placement.cwd)} || exit\n` : "";
+      const command = cd + commandAt(placement, (params as Params).command ?? "");
+      return own(id, { ...(params as Params), command }, ...rest);
     });
     definition.execute = (id, params, signal, onUpdate, ctx) => {
-      const hop = this.hop(id);
-      if (hop || this.live.needs.confined) return placed(id, params, signal, onUpdate, ctx ?? hop?.origin.ctx);
-      if (name === "bash" && ctx) this.shells.set("top", { id, ctx });
+      const call = this.forwarded(id);
+      if (call || this.parts.needs.confined) return placed(id, params, signal, onUpdate, ctx ?? call?.via.ctx);
+      if (name === "bash" && ctx) this.shellCalls.set("top", { id, ctx });
       return own(id, params, signal, onUpdate, ctx);
     };
     return definition;
@@ -242,7 +225,7 @@ export class Tools {
 
   /** Tries once whether another extension's shell can write where workspaces lie. A remote or sandboxed one cannot. */
   private runsLocally(): Promise<boolean> {
-    const { core, internals } = this.live;
+    const { core, internals } = this.parts;
     const definition = this.wrapForeign("bash");
     if (!definition) return Promise.resolve(false);
     const attempt = async (): Promise<boolean> => {
@@ -257,47 +240,44 @@ export class Tools {
     return trial;
   }
 
-  /** Output is reduced here, so that the user's `tool_result` hooks see all that the model will. */
-  private placed(name: string, executeAt: (placement: P.Placement) => Execute): Execute {
+  /** Runs a tool where the addon says, and reduces its output before the user's `tool_result` hooks see it. */
+  private withPlacement(name: string, executeAt: (placement: P.Placement) => Execute): Execute {
     return async (id, given, signal, onUpdate, ctx) => {
-      const { core } = this.live;
-      const hop = this.hop(id);
+      const { core } = this.parts;
+      const call = this.forwarded(id);
       const isForeign = this.isForeign(name);
-      if (hop?.dry && !(isForeign && name === "read")) return { content: [], details: {} };
-      const agent = hop?.agent ?? "top";
+      if (call?.dry && !(isForeign && name === "read")) return { content: [], details: {} };
+      const agent = call?.agent ?? "top";
       const params = { ...(given as Params) };
-      const typed = name === "bash" ? (hop?.typed ?? this.typed.get(given as Params)) : undefined;
+      const typed = name === "bash" ? (call?.typed ?? this.parts.gates.typedCommand(given as Params)) : undefined;
       if (typed) params.command = core.remap(typed, params.command ?? "");
       const command = name === "bash" ? (params.command ?? "") : null;
       const path = name === "bash" ? null : plainPath(params.path || ".");
       const unplaceable = isForeign && (name === "bash" ? !(await this.runsLocally()) : !params.path);
       const placement = await core.place(agent, { tool: name, path, command, unplaceable }, typed);
       signal?.throwIfAborted();
-      if (name === "bash") this.shells.set(agent, { id, ctx });
-      const there = hop
-        ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: hop.model ?? ctx.model } })
+      if (name === "bash") this.shellCalls.set(agent, { id, ctx });
+      const there = call
+        ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: call.model ?? ctx.model } })
         : ctx;
       const mapped = placement.path ? { ...params, path: placement.path } : params;
-      const running = executeAt(placement)(id, mapped, signal, hop ? undefined : onUpdate, there);
-      if (hop?.dry)
-        hop.onOutput?.({ text: contentText((await running).content, "\n"), structured: null, isError: false });
-      if ((hop ? hop.scripted : isNested(id)) || (name !== "bash" && !(name in SEARCH))) return running;
+      const running = executeAt(placement)(id, mapped, signal, call ? undefined : onUpdate, there);
+      if (call?.dry)
+        call.onOutput?.({ text: contentText((await running).content, "\n"), structured: null, isError: false });
+      if ((call ? call.scripted : isNested(id)) || (name !== "bash" && !(name in SEARCH))) return running;
       // Pi throws the output of a command that timed out.
-      const result = await running.catch(
-        (error: Error): Result => ({ content: [{ type: "text", text: error.message }], details: {}, isError: true }),
-      );
+      const result = await running.catch((error: Error) => errorResult(error.message));
       const exitCode = (result.structuredContent as { exit_code?: number } | undefined)?.exit_code ?? null;
       const fullOutput = (result.details as Pi.BashToolDetails | undefined)?.fullOutputPath ?? null;
-      const text = await core.reduce(agent, {
-        tool: name,
-        command,
-        exitCode,
-        fullOutput,
-        text: contentText(result.content, "\n"),
-      });
-      return text === null ? result : { ...result, content: [{ type: "text", text }] };
+      const text = contentText(result.content, "\n");
+      const reduced = await core.reduce(agent, { tool: name, command, exitCode, fullOutput, text });
+      return reduced === null ? result : { ...result, content: asContent(reduced) };
     };
   }
+}
+
+function errorResult(text: string): Result {
+  return { content: asContent(text), details: {}, isError: true };
 }
 
 function plainPath(path: string): string {

@@ -12,8 +12,8 @@ import {
   visibleWidth,
 } from "@earendil-works/pi-tui";
 import type { Browser } from "../../index.d.ts";
+import type { Handles } from "../host/handles.ts";
 import type { Action, Line, Move, Page, Span } from "../host/protocol.d.ts";
-import type { Live } from "../host/top.ts";
 import { editLimits, mayDiscard } from "./dialogs.ts";
 import { layOut } from "./layout.ts";
 import { Pager } from "./pager.ts";
@@ -26,8 +26,7 @@ const PI_ROWS = 7;
 const FRAME_ROWS = 9;
 const REREAD_MS = 1000;
 
-interface Parts {
-  live: Live;
+interface Parts extends Handles<"pi" | "ctx" | "core"> {
   list: Browser;
   tui: TUI;
   theme: Theme;
@@ -95,12 +94,12 @@ export class BrowserScreen implements Component {
       ["tab", "filter"],
       ["l", "limits"],
     ];
-    const bottom = draw([...this.parts.live.core.viewReduction(), this.hints(general, "close")]);
+    const bottom = draw([...this.parts.core.viewReduction(), this.hints(general, "close")]);
     return [rule, ...draw([page.tabs]), ...rows, theme.fg("borderMuted", "─".repeat(width)), ...about, rule, ...bottom];
   }
 
   handleInput(data: string): void {
-    const { keys, live, tui, done } = this.parts;
+    const { keys, tui, done } = this.parts;
     const is = (binding: Keybinding): boolean => keys.matches(data, binding);
     const key = is("tui.select.confirm") ? "enter" : (parseKey(data) ?? "");
     const { opened } = this;
@@ -124,7 +123,7 @@ export class BrowserScreen implements Component {
     else if (opened?.what === "read" && key === "e") {
       opened.whole = !opened.whole;
       void this.fill(opened);
-    } else if (!opened && key === "l") void this.work(() => editLimits(live));
+    } else if (!opened && key === "l") void this.work(() => editLimits(this.parts));
     else if (action) void this.work(() => this.act(action));
     tui.requestRender();
   }
@@ -188,7 +187,7 @@ export class BrowserScreen implements Component {
   }
 
   private async act(action: Action): Promise<void> {
-    const { list, live, theme } = this.parts;
+    const { list, ctx, theme } = this.parts;
     if (!this.page.subject) return;
     const { id, changes, actions } = this.page.subject;
     if (action === "read" || action === "diff") {
@@ -197,9 +196,9 @@ export class BrowserScreen implements Component {
       this.opened = opened;
       return;
     }
-    const message = action === "steer" ? await live.ctx.ui.input(`Message for ${id}`) : undefined;
+    const message = action === "steer" ? await ctx.ui.input(`Message for ${id}`) : undefined;
     if (action === "steer" && !message?.trim()) return;
-    if (action === "discard" && !(await mayDiscard(live, id, changes))) return;
+    if (action === "discard" && !(await mayDiscard(this.parts, id, changes))) return;
     this.notice = [{ body: [["muted", "Working…"]] }];
     this.notice = await list.act(action, id, message);
     if (action === "apply" || action === "discard") {

@@ -1,29 +1,23 @@
 /** Questions to the user, in Pi's own dialogs, which RPC clients show too. */
 
-import type { Live } from "../host/top.ts";
-
-/** A limit that the user chose. It holds only in the `process` that began at that time. */
-export interface ChosenLimit {
-  name: string;
-  value: string;
-  process: number;
-}
+import type { Handles } from "../host/handles.ts";
+import type { ChosenLimit } from "../host/session.ts";
 
 /** The first choice, which Enter takes, is the safe one. */
-export async function mayDiscard({ ctx }: Live, id: string, files?: string): Promise<boolean> {
+export async function mayDiscard({ ctx }: Handles<"ctx">, id: string, files?: string): Promise<boolean> {
   const title = `Discard the edits of ${id}? This cannot be undone.${files ? `\n${files}` : ""}`;
   return (await ctx.ui.select(title, ["Keep them", "Discard them"])) === "Discard them";
 }
 
 /** The entry lets the limit outlast /reload, which makes a new supervisor. */
-export function setLimit({ core, pi }: Live, name: string, value: string): string {
+export function setLimit({ core, pi }: Handles<"core" | "pi">, name: string, value: string): string {
   const said = core.setLimit(name, value);
   pi.appendEntry<ChosenLimit>("rlm-limit", { name, value, process: performance.timeOrigin });
   return said;
 }
 
-export async function editLimits(live: Live): Promise<void> {
-  const { core, ctx } = live;
+export async function editLimits(handles: Handles<"pi" | "ctx" | "core">): Promise<void> {
+  const { core, ctx } = handles;
   for (;;) {
     const limits = core.limits();
     const rows = limits.map(({ key, value }) => `${key.padEnd(13)}${value}`);
@@ -32,7 +26,7 @@ export async function editLimits(live: Live): Promise<void> {
     for (let title = `${limit.key}, now ${limit.value}`; ; ) {
       const value = await ctx.ui.input(`${title}\n${limit.meaning}`);
       try {
-        if (value?.trim()) setLimit(live, limit.key, value);
+        if (value?.trim()) setLimit(handles, limit.key, value);
         break;
       } catch (error) {
         title = (error as Error).message;

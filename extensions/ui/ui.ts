@@ -1,26 +1,26 @@
-/** The UI of one session: the footer, the panel of background work, Esc, and the one timer that moves them. */
+/** The UI of one session: the footer, the panel of background work, Esc, and the one timer that refreshes them. */
 
 import type { Usage } from "@earendil-works/pi-ai";
 import type { CustomEditor, Theme } from "@earendil-works/pi-coding-agent";
 import { type Component, getKeybindings, type TUI } from "@earendil-works/pi-tui";
-import type { Host } from "../host/host.ts";
+import type { Handles } from "../host/handles.ts";
+import type { Models } from "../host/models.ts";
+import { PROGRAM_TICK_MS, TERMINAL_TICK_MS } from "../host/progress.ts";
 import type { Line, UserSpend } from "../host/protocol.d.ts";
-import type { Live } from "../host/top.ts";
 import { Calls } from "./calls.ts";
-import { command } from "./command.ts";
+import { type CommandParts, command } from "./command.ts";
 import { cached, layOut, paint } from "./layout.ts";
 
 const KEY = "rlm";
-const TERMINAL_TICK_MS = 250;
-const PROGRAM_TICK_MS = 2000;
+
+type Parts = CommandParts & Handles<"needs"> & { models: Pick<Models, "describe"> };
 
 export class Ui {
   readonly calls: Calls;
-  readonly live: Live;
-  /** The browser, while it is open. */
-  browser?: { tick(): void };
   footer: Line = {};
-  readonly host: Host;
+  private readonly parts: Parts;
+  /** The browser, while it is open. */
+  private browser?: { tick(): void };
   private tui?: TUI;
   private panel: { lines: Line[]; component?: Component } = { lines: [] };
   private running = 0;
@@ -30,16 +30,15 @@ export class Ui {
   private started = false;
   private unhook?: () => void;
 
-  constructor(host: Host) {
-    this.host = host;
-    this.live = host.live;
-    this.calls = new Calls(host.live.core);
+  constructor(parts: Parts) {
+    this.parts = parts;
+    this.calls = new Calls(parts.core);
   }
 
   start(): void {
-    const { pi, ctx } = this.live;
+    const { pi, ctx } = this.parts;
     this.started = true;
-    pi.on("agent_start", () => this.wake());
+    pi.on("agent_start", () => this.keepRefreshing());
     if (ctx.mode === "tui") {
       ctx.ui.setWidget(KEY, (tui, theme) => {
         this.tui = tui;
@@ -48,7 +47,7 @@ export class Ui {
       });
       ctx.ui.onTerminalInput((data) => void this.hookEscape(data));
     }
-    this.wake();
+    this.keepRefreshing();
   }
 
   stop(): void {
@@ -57,22 +56,28 @@ export class Ui {
   }
 
   command(args: string): Promise<void> {
-    return command(this, args).finally(() => this.wake());
+    return command(this.parts, this, args).finally(() => this.keepRefreshing());
+  }
+
+  setBrowser(browser?: { tick(): void }): void {
+    this.browser = browser;
+    if (browser) this.refresh();
+    this.keepRefreshing();
   }
 
   /** Keeps the screen up to date until nothing runs any more. */
-  wake(): void {
+  keepRefreshing(): void {
     if (this.timer || !this.started) return;
     const tick = (): void => {
       this.timer = undefined;
       this.refresh();
-      if (this.running > 0 || this.browser || !this.live.ctx.isIdle()) this.wake();
+      if (this.running > 0 || this.browser || !this.parts.ctx.isIdle()) this.keepRefreshing();
     };
     this.timer = setTimeout(tick, this.tui ? TERMINAL_TICK_MS : PROGRAM_TICK_MS).unref();
   }
 
   refresh(): void {
-    const { core, ctx } = this.live;
+    const { core, ctx } = this.parts;
     const { running, footer, panel } = core.viewStatus(this.ownSpend(), [...this.calls.drawn.values()]);
     this.running = running;
     this.footer = footer;
@@ -99,7 +104,7 @@ export class Ui {
 
   /** A bounded run meters the top agent too, so there it has no spend of its own. */
   private ownSpend(): UserSpend | null {
-    const { ctx, needs } = this.live;
+    const { ctx, needs } = this.parts;
     if (needs.metered) return null;
     const leaf = ctx.sessionManager.getLeafId();
     if (leaf !== this.own.leaf) {
@@ -108,7 +113,7 @@ export class Ui {
       const usd = entries.reduce((sum, entry) => sum + ((entry.message ?? entry).usage?.cost?.total || 0), 0);
       this.own = { leaf, usd };
     }
-    return { usd: this.own.usd, model: ctx.model ? this.host.models.describe(ctx.model, "off") : null };
+    return { usd: this.own.usd, model: ctx.model ? this.parts.models.describe(ctx.model, "off") : null };
   }
 
   /**
@@ -116,7 +121,7 @@ export class Ui {
    * interrupt, or closes autocomplete or leaves a Vim mode, so its handler is wrapped for this one key.
    */
   private hookEscape(data: string): void {
-    const { core, ctx } = this.live;
+    const { core, ctx } = this.parts;
     if (!this.started || !getKeybindings().matches(data, "app.interrupt") || !ctx.isIdle()) return;
     this.unhook?.();
     const editor = (this.tui as { getFocusedComponent?(): unknown }).getFocusedComponent?.() as CustomEditor | null;

@@ -112,7 +112,7 @@ impl OpenRequest {
         if rejected && !reported {
             return Spend::default();
         }
-        let hidden_thinking = self.request.thinking_tokens > 0;
+        let hidden_thinking = self.request.thinking_tokens() > 0;
         let output = if whole && !hidden_thinking {
             settlement.bytes.min(self.reservation.cap)
         } else {

@@ -12,7 +12,6 @@ use crate::base::spend::Spend;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub enum Status {
     #[default]
     Running,
@@ -32,7 +31,6 @@ impl fmt::Display for Status {
 /// What a child may do, from least to most: the parameter `tools`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub enum Access {
     #[default]
     None,
@@ -42,7 +40,6 @@ pub enum Access {
 
 /// A child's captured edits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChangeRef {
     pub id: ChangeId,
     pub files: Vec<String>,
@@ -52,7 +49,6 @@ pub struct ChangeRef {
 
 /// How far a map has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Progress {
     /// An estimate until the source has been read to its end.
     pub total: u64,
@@ -69,8 +65,6 @@ pub struct Progress {
 
 /// A child or a map.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-#[cfg_attr(test, ts(rename = "ChildRecord"))]
 pub struct Record {
     /// `c3` for a child, `m4` for a map.
     pub id: ChildId,
@@ -119,7 +113,6 @@ impl Record {
 
 /// What a whole run has used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Totals {
     pub spend: Spend,
     /// Children of any kind, map pieces included.

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::base::money::Usd;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Spend {
     /// The cost that providers reported.
     pub usd: Usd,

@@ -4,6 +4,7 @@
 //! [`Request::quote`] turns it into the [`Quote`] that the ledger reserves.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::base::money::Usd;
 
@@ -14,6 +15,9 @@ pub const WINDOW_MARGIN: u64 = 4096;
 const IMAGE_TOKENS: u64 = 16_000;
 /// Wire formats whose output cap covers thinking too. The others may add a thinking budget on top.
 const CAP_COVERS_THINKING: [&str; 4] = ["openai-", "azure-openai-", "google-", "mistral-"];
+/// Pi's default thinking budgets, which it does not export. Higher levels get the budget of `high`.
+const THINKING_BUDGETS: [(&str, u64); 4] =
+    [("minimal", 1024), ("low", 2048), ("medium", 8192), ("high", 16_384)];
 
 /// Dollars for a million tokens.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -42,11 +46,19 @@ pub struct Model {
     pub max_tokens: u64,
     /// The base rates, then the tiers.
     pub rates: Vec<Rates>,
-    /// Whether anyone stated the rates. Pi fills in zeros when nobody did.
-    pub price_stated: bool,
-    /// Whether they come from Pi's own catalogue.
-    pub catalogued: bool,
+    pub price_sources: PriceSources,
     pub subscription: bool,
+}
+
+/// Where a model's rates can have come from. Pi fills in zeros when nobody stated them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct PriceSources {
+    /// One entry for each definition of the model, by the user or by an extension.
+    pub definitions_have_cost: Vec<bool>,
+    pub override_has_cost: bool,
+    pub built_in_provider: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,8 +76,13 @@ impl Model {
     }
 
     pub fn billing(&self) -> Billing {
-        // The catalogue has zeros for routers and prepaid plans too, so there only a name says "free".
-        let stated = self.price_stated || (self.catalogued && self.id.ends_with("free"));
+        let sources = &self.price_sources;
+        let stated = match &sources.definitions_have_cost[..] {
+            _ if sources.override_has_cost => true,
+            // Pi's catalogue has zeros for routers and prepaid plans too, so there only a name says "free".
+            [] => !sources.built_in_provider || self.id.ends_with("free"),
+            definitions => definitions.contains(&true),
+        };
         let priced = stated || self.rates.iter().any(|rates| rates.input + rates.output > 0.0);
         match (priced, self.subscription) {
             (false, _) => Billing::Unpriced,
@@ -112,8 +129,8 @@ pub struct Request {
     pub images: u64,
     /// The output cap that Pi asked for, as it does for a summary.
     pub max_tokens: Option<u64>,
-    /// The thinking budget for this request's level; 0 without thinking.
-    pub thinking_tokens: u64,
+    /// The user's setting: tokens by thinking level.
+    pub thinking_budgets: Value,
     /// Whether the model is known to ignore an output cap.
     pub ignores_cap: bool,
     /// Whether the user signed in to the provider, instead of giving a key.
@@ -153,6 +170,18 @@ impl Request {
         !(self.ignores_cap || cap_is_dropped || self.sampling.iter().any(overrides_cap))
     }
 
+    /// The thinking budget for this request's level. One that is not a count may be any size.
+    pub fn thinking_tokens(&self) -> u64 {
+        let budget = |level: &str| match &self.thinking_budgets[level] {
+            Value::Null => THINKING_BUDGETS.iter().find(|it| it.0 == level).map(|it| it.1),
+            chosen => chosen.as_u64().or(Some(self.model_output())),
+        };
+        match self.model.thinking.as_str() {
+            "off" => 0,
+            level => budget(level).or_else(|| budget("high")).unwrap_or_default(),
+        }
+    }
+
     /// The most that the model can write, or that Pi asked for.
     pub fn ceiling(&self) -> u64 {
         self.max_tokens.unwrap_or(u64::MAX).min(self.model_output())
@@ -179,7 +208,7 @@ impl Request {
                 (rates.input * long_write).max(rates.cache_write).max(rates.cache_read)
             }),
             output_price: dearest(&|rates| rates.output),
-            extra_output: if covered { 0 } else { self.thinking_tokens },
+            extra_output: if covered { 0 } else { self.thinking_tokens() },
             model_output: self.model_output(),
             wanted,
             least: if self.is_cappable() { least.min(wanted) } else { wanted },

@@ -1,13 +1,15 @@
-//! Pi's way in: converts types and delegates to the [`Supervisor`]. No other module knows of napi.
+//! The Node addon: converts types and delegates to the [`Supervisor`]. No other module knows of napi.
 //!
 //! Values cross as JSON, typed by `extensions/host/protocol.d.ts`, which is generated from the Rust
-//! types; those that cross for every request go as JSON text, which is several times faster. Work that need not wait is answered at once instead of with a promise, because a trip
-//! through another thread costs more than most of it does.
+//! types; those that cross for every request go as JSON text, which is several times faster. Work that
+//! need not wait is answered at once instead of with a promise, because a trip through another thread
+//! costs more than most of it does.
 
 mod garbage;
 mod needs;
 #[cfg(test)]
 mod protocol;
+mod turns;
 mod view;
 
 use std::collections::HashMap;
@@ -38,7 +40,7 @@ use crate::tools::{DECLARATIONS, Dispatcher};
 type Callback = ThreadsafeFunction<String, (), String, Status, false, true>;
 /// Methods must spell out `Result<Soon>`: behind an alias, napi returns an error instead of throwing it.
 type Soon<'env> = Either<Value, PromiseRaw<'env, Value>>;
-type Replies = Arc<Mutex<HashMap<u32, oneshot::Sender<std::result::Result<Value, Fault>>>>>;
+type Reply = std::result::Result<Value, Fault>;
 
 /// The async threads only pass messages on; blocking work has threads of its own.
 #[module_init]
@@ -56,12 +58,12 @@ fn small_runtime() {
 
 struct Adapter {
     callback: Callback,
-    replies: Replies,
+    replies: Mutex<HashMap<u32, oneshot::Sender<Reply>>>,
     numbered: AtomicU32,
 }
 
 impl Host for Adapter {
-    fn send(&self, command: Command) -> BoxFuture<'static, std::result::Result<Value, Fault>> {
+    fn send(&self, command: Command) -> BoxFuture<'static, Reply> {
         let (id, (reply, replied)) = (self.numbered.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.replies.lock().insert(id, reply);
         let numbered = serde_json::to_string(&(id, command)).unwrap_or_default();
@@ -107,7 +109,7 @@ pub fn tools() -> String {
 pub struct Core {
     supervisor: Arc<Supervisor>,
     tools: Arc<Dispatcher>,
-    replies: Replies,
+    adapter: Arc<Adapter>,
     garbage: Garbage,
 }
 
@@ -120,25 +122,20 @@ impl Core {
         ts_args_type = "session: Json<P.Session>, run: (numbered: Json<[number, P.Command]>) => void"
     )]
     pub fn new(session: String, run: Callback) -> Result<Self> {
-        let (session, replies) = (serde_json::from_str(&session)?, Replies::default());
-        let host = Arc::new(Adapter { callback: run, replies: replies.clone(), numbered: AtomicU32::new(0) });
-        let supervisor = within_runtime_if_available(|| {
-            let supervisor = Supervisor::start(session, host);
+        let session = serde_json::from_str(&session)?;
+        let adapter = Arc::new(Adapter { callback: run, replies: Mutex::default(), numbered: 0.into() });
+        within_runtime_if_available(|| {
+            let supervisor = Supervisor::start(session, adapter.clone());
             tokio::spawn(super::server::serve(supervisor.clone()));
-            supervisor
-        });
-        Ok(Self {
-            tools: Dispatcher::new(supervisor.clone()),
-            supervisor,
-            replies,
-            garbage: Garbage::default(),
+            let tools = Dispatcher::new(supervisor.clone());
+            Ok(Self { supervisor, tools, adapter, garbage: Garbage::default() })
         })
     }
 
     /// Answers a command, with a value or with the reason for its failure.
     #[napi(catch_unwind, ts_args_type = "id: number, value: unknown, error?: string")]
     pub fn reply(&self, id: u32, value: Option<Value>, error: Option<String>) {
-        if let Some(reply) = self.replies.lock().remove(&id) {
+        if let Some(reply) = self.adapter.replies.lock().remove(&id) {
             reply.send(error.map_or(Ok(value.unwrap_or_default()), |error| Err(Fault::new(error)))).ok();
         }
     }
@@ -240,12 +237,13 @@ impl Core {
     }
 
     /// Applies the user's command rules. Gives the reason to block the line, or null.
-    #[napi(catch_unwind, ts_args_type = "attempt: P.Attempt", ts_return_type = "Soon<string | null>")]
-    pub fn judge<'env>(&self, env: &'env Env, attempt: Value) -> Result<Soon<'env>> {
-        let (supervisor, attempt) = (self.supervisor.clone(), take(attempt)?);
-        soon(env, async move {
-            Ok(rules::judge(&supervisor, &attempt).await.err().map(|fault| fault.to_string()))
-        })
+    #[napi(catch_unwind, ts_args_type = "call: P.CommandCall", ts_return_type = "Soon<string | null>")]
+    pub fn judge<'env>(&self, env: &'env Env, call: Value) -> Result<Soon<'env>> {
+        let (supervisor, call) = (self.supervisor.clone(), take(call)?);
+        soon(
+            env,
+            async move { Ok(rules::judge(&supervisor, &call).await.err().map(|fault| fault.to_string())) },
+        )
     }
 
     /// A command line with its paths as the gates know them, or null if it names no workspace.

@@ -3,7 +3,7 @@
 use ts_rs::{Config, TS};
 
 use crate::agents;
-use crate::base::{ids, money, record, settings, spend, tool_output};
+use crate::base::{ids, money, settings, tool_output};
 use crate::budget;
 use crate::tools::builtin::{output, placement, rules};
 use crate::ui::view;
@@ -20,13 +20,12 @@ macro_rules! declarations {
 #[test]
 fn the_declarations_are_current() {
     let types = declarations![
-        ids::ChangeId,
         ids::ChildId,
         ids::EntryId,
         money::Usd,
-        spend::Spend,
         settings::Sources,
         budget::Rates,
+        budget::PriceSources,
         budget::Model,
         budget::Request,
         budget::Cost,
@@ -38,12 +37,6 @@ fn the_declarations_are_current() {
         agents::Caller,
         agents::ToolFacts,
         tool_output::ToolOutput,
-        record::Status,
-        record::Access,
-        record::ChangeRef,
-        record::Progress,
-        record::Record,
-        record::Totals,
         agents::Session,
         super::Needs,
         agents::Permit,

@@ -104,7 +104,7 @@ impl<'a> Agent<'a> {
 
     /// Works on `prompt` until the model has answered it.
     pub fn ask(&mut self, prompt: &str) -> Result<(), Stop> {
-        let (quota, turns, origin) = (&self.runner.quota, self.turns, self.conversation.clone());
+        let (quota, turns, first_conversation) = (&self.runner.quota, self.turns, self.conversation.clone());
         let ended = loop {
             if let Err(stop) = self.wait_for_quota() {
                 break Err(stop);
@@ -123,14 +123,14 @@ impl<'a> Agent<'a> {
                     quota.pause(&stop.message);
                 }
                 Err(stop) if stop.reason == Reason::Quota => {
-                    quota.raise(&stop);
+                    quota.stop.get_or_init(|| stop.clone());
                     break Err(stop);
                 }
                 ended => break ended,
             }
         };
         if self.runner.options.fresh {
-            self.conversation = origin;
+            self.conversation = first_conversation;
         }
         ended
     }
@@ -151,7 +151,7 @@ impl<'a> Agent<'a> {
             Some(stop) if stop.reason == Reason::Timeout && quota.pause_left().is_some() => {
                 Some(Stop::new(Reason::Waited, "Timeout exceeded while waiting for the provider's limit"))
             }
-            reached => reached.or_else(|| quota.raised()),
+            reached => reached.or_else(|| quota.stop.get().cloned()),
         }
     }
 
@@ -185,11 +185,11 @@ impl<'a> Agent<'a> {
         };
         (self.watch)(Progress::Doing("starting Pi".into()));
         let (mut pass, child) = Pass::start(self.runner, &self.context, Some(prompt), turns, session)?;
-        let (mut state, mut looked) = (PassState::default(), None::<Instant>);
-        let (status, stopped) = self.context.clone().watch(child, Some(pass.farewell()), || {
-            self.listen(&mut pass, &mut state);
-            if looked.is_none_or(|at| at.elapsed() > COST_EVERY) {
-                looked = Some(Instant::now());
+        let (mut state, mut cost_read) = (PassState::default(), None::<Instant>);
+        let (status, stopped) = self.context.clone().watch(child, || {
+            self.read_events(&mut pass, &mut state);
+            if cost_read.is_none_or(|at| at.elapsed() > COST_EVERY) {
+                cost_read = Some(Instant::now());
                 let mut spend = self.spend;
                 spend.add(&pass.totals().unwrap_or_default().spend);
                 (self.watch)(Progress::Spent(spend));
@@ -199,17 +199,17 @@ impl<'a> Agent<'a> {
             let quota = error.filter(|error| Stop::is_lasting(error)).map(|it| Stop::new(Reason::Quota, it));
             self.must_stop().or(quota)
         })?;
-        self.listen(&mut pass, &mut state);
-        self.book(&pass, &state, status);
-        let said = pass.said();
-        let ended = stopped.map_or_else(|| state.verdict(status, &said, self.spend.tokens > 0), Err);
-        if ended.is_ok() && !said.is_empty() {
-            (self.watch)(Progress::Notice(said));
+        self.read_events(&mut pass, &mut state);
+        self.add_cost(&pass, &state, status);
+        let stderr = pass.stderr();
+        let ended = stopped.map_or_else(|| state.verdict(status, &stderr, self.spend.tokens > 0), Err);
+        if ended.is_ok() && !stderr.is_empty() {
+            (self.watch)(Progress::Notice(stderr));
         }
         ended
     }
 
-    fn listen(&mut self, pass: &mut Pass, state: &mut PassState) {
+    fn read_events(&mut self, pass: &mut Pass, state: &mut PassState) {
         while let Some(event) = pass.event() {
             match event {
                 Event::Start(start) => {
@@ -221,7 +221,7 @@ impl<'a> Agent<'a> {
                     if let Some(start) = self.start.as_mut().filter(|_| reply.counts) {
                         (start.provider, start.model) = (reply.provider.clone(), reply.model.clone());
                         self.turns += 1;
-                        self.runner.quota.lifted();
+                        self.runner.quota.reset_backoff();
                     }
                     if reply.stop == "stop" || !reply.text.is_empty() {
                         self.answer.clone_from(&reply.text);
@@ -268,7 +268,7 @@ impl<'a> Agent<'a> {
     }
 
     /// Adds a pass's cost. What a Pi did not live to record is unknown, not zero.
-    fn book(&mut self, pass: &Pass, state: &PassState, status: ExitStatus) {
+    fn add_cost(&mut self, pass: &Pass, state: &PassState, status: ExitStatus) {
         let (totals, was_open) =
             (pass.totals(), !(state.settled && status.success()) && state.started && pass.retire());
         let unrecorded = totals.is_none() && state.reply.as_ref().is_some_and(|reply| reply.counts);
@@ -281,10 +281,10 @@ impl<'a> Agent<'a> {
 }
 
 impl PassState {
-    fn verdict(self, status: ExitStatus, said: &str, has_usage: bool) -> Result<(), Stop> {
-        let said = if said.is_empty() { status.to_string() } else { said.to_owned() };
+    fn verdict(self, status: ExitStatus, stderr: &str, has_usage: bool) -> Result<(), Stop> {
+        let stderr = if stderr.is_empty() { status.to_string() } else { stderr.to_owned() };
         if status.code().is_none_or(|code| code > 128) {
-            return Err(Stop::new(Reason::Died, format!("Pi was killed: {said}")));
+            return Err(Stop::new(Reason::Died, format!("Pi was killed: {stderr}")));
         }
         self.stop.or(self.aborted).map_or(Ok(()), Err)?;
         let worked = self.reply.is_some();
@@ -300,12 +300,12 @@ impl PassState {
             Some(Reply { counts: true, .. }) => Ok(()),
             // The meter's refusals come as aborts: a limit, or a bad setting.
             Some(Reply { error, stop, .. }) => Err(Stop::from_error(
-                &error.unwrap_or(said),
+                &error.unwrap_or(stderr),
                 if stop == "aborted" { Reason::Setup } else { Reason::Failed },
             )),
 
-            None if worked => Err(Stop::new(Reason::Died, format!("Pi crashed: {said}"))),
-            None => Err(Stop::new(Reason::Setup, format!("Pi ended without an answer: {said}"))),
+            None if worked => Err(Stop::new(Reason::Died, format!("Pi crashed: {stderr}"))),
+            None => Err(Stop::new(Reason::Setup, format!("Pi ended without an answer: {stderr}"))),
         }
     }
 }

@@ -53,7 +53,7 @@ pub fn check(
     shell.stdin(Stdio::null()).stdout(whole.try_clone()?).stderr(whole.try_clone()?);
     os::new_process_group(&mut shell);
     context.environment.as_ref().map(|it| it.enter(&mut shell)).transpose().map_err(io::Error::other)?;
-    let (status, stop) = context.watch(context.start(&mut shell)?, None, || deadline.reached())?;
+    let (status, stop) = context.watch(context.start(&mut shell)?, || deadline.reached())?;
     let (exit_code, length) = (status.code().filter(|_| stop.is_none()), whole.metadata()?.len());
     whole.rewind()?;
     Reducer::new(home.clone()).filter(command, exit_code, whole.take(length), &mut reduced)?;

@@ -12,6 +12,7 @@ mod pass;
 mod process;
 mod quota;
 mod stop;
+mod turns;
 mod until;
 
 use std::ffi::OsString;
@@ -28,6 +29,7 @@ pub use self::envelope::{Cost, Envelope, Status};
 pub use self::pass::Project;
 pub use self::process::{Deadline, Interrupt, ProcessContext};
 pub use self::stop::{Reason, Stop};
+pub use self::turns::TurnLimits;
 use crate::base::fault::Fault;
 use crate::base::home::Home;
 use crate::base::ids::random_hex;

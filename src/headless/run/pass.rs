@@ -12,7 +12,7 @@ use std::process::{Child, Stdio};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{INSIDE, ProcessContext, Reason, Runner, Stop};
+use super::{INSIDE, ProcessContext, Reason, Runner, Stop, TurnLimits};
 use crate::base::home::Home;
 use crate::base::ids::{RunId, random_hex};
 use crate::base::launch::Launch;
@@ -21,7 +21,6 @@ use crate::base::record::Totals;
 use crate::base::settings::{Settings, Sources};
 use crate::store::{SharedBudget, Store};
 
-const FAREWELL: &str = "farewell";
 /// In a prompt, what follows these words is the output of a check, which the user's hooks have to see.
 const CHECK_OUTPUT: &str = "Make it pass. Its output:\n\n";
 
@@ -120,9 +119,7 @@ impl<'a> Pass<'a> {
             "prompt": prompt.map(|_| dir.join("prompt").to_string_lossy().into_owned()),
             "checkOutput": CHECK_OUTPUT,
             "events": dir.join("events").to_string_lossy(),
-            "pause": runner.quota.file().to_string_lossy(),
-            "farewell": (!options.live).then(|| dir.join(FAREWELL).to_string_lossy().into_owned()),
-            "turns": turns,
+            "turnLimits": TurnLimits::new(turns, &runner.quota.file),
             "runner": std::process::id(),
         });
         let launch = Launch {
@@ -149,18 +146,14 @@ impl<'a> Pass<'a> {
             command
                 .arg("-p")
                 .stdin(Stdio::null())
-                .stdout(Stdio::piped())
-                .stderr(File::create(dir.join("said"))?);
+                .stdout(Stdio::null())
+                .stderr(File::create(dir.join("stderr"))?);
             os::new_process_group(&mut command);
         }
         let events = BufReader::new(File::open(dir.join("events"))?);
         let unstarted = |error| Stop::from(runner.pi.unstartable(&error));
         let child = context.start(command.args(["--", &placeholder])).map_err(unstarted)?;
         Ok((Self { runner, run, dir, events, line: Vec::new() }, child))
-    }
-
-    pub fn farewell(&self) -> PathBuf {
-        self.dir.join(FAREWELL)
     }
 
     /// The next event, if one has come.
@@ -175,10 +168,10 @@ impl<'a> Pass<'a> {
     }
 
     /// What Pi wrote to its standard error.
-    pub fn said(&self) -> String {
-        let said = crate::text::read(&self.dir.join("said")).unwrap_or_default();
-        let said = anstream::adapter::strip_str(&said).to_string();
-        said[said.ceil_char_boundary(said.len().saturating_sub(4000))..].trim().to_owned()
+    pub fn stderr(&self) -> String {
+        let stderr = crate::text::read(&self.dir.join("stderr")).unwrap_or_default();
+        let stderr = anstream::adapter::strip_str(&stderr).to_string();
+        stderr[stderr.ceil_char_boundary(stderr.len().saturating_sub(4000))..].trim().to_owned()
     }
 
     /// What the whole tree has used so far, if anything is recorded.
@@ -211,10 +204,10 @@ impl Runner {
     pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
         let (context, deadline) = (ProcessContext::at(dir.into()), self.deadline());
         let (mut pass, child) = Pass::start(self, &context, None, None, &["--no-session".as_ref()])?;
-        match (context.watch(child, Some(pass.farewell()), || deadline.reached())?.1, pass.event()) {
+        match (context.watch(child, || deadline.reached())?.1, pass.event()) {
             (Some(stop), _) => Err(stop),
             (None, Some(Event::Start(start))) => Ok(start.project),
-            _ => Err(Stop::new(Reason::Setup, format!("Pi did not start: {}", pass.said()))),
+            _ => Err(Stop::new(Reason::Setup, format!("Pi did not start: {}", pass.stderr()))),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Runs a program in a [`ProcessContext`] until it ends or a [`Deadline`] is reached. Its [`ProcessMark`] finds whatever
-//! it left behind, also from another process.
+//! Runs a program in a [`ProcessContext`] until it ends or a [`Deadline`] is reached. Its
+//! [`ProcessMark`] finds whatever it left behind, also from another process.
 
 use std::io;
 use std::path::PathBuf;
@@ -25,23 +25,17 @@ pub struct Interrupt(Arc<AtomicBool>);
 impl Interrupt {
     /// Takes over Ctrl-C and SIGTERM, and calls `again` when either comes a second time.
     pub fn listen(again: fn()) -> io::Result<Self> {
-        let (interrupt, (listening, started)) = (Self::default(), channel());
-        let (flag, runtime) =
-            (interrupt.0.clone(), tokio::runtime::Builder::new_current_thread().enable_io().build()?);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let mut interrupts = runtime.block_on(async { os::Interrupts::listen() })?;
+        let flag = Arc::new(AtomicBool::new(false));
+        let interrupt = Self(flag.clone());
         std::thread::spawn(move || {
-            runtime.block_on(async {
-                let mut interrupts = match os::Interrupts::listen() {
-                    Ok(interrupts) => interrupts,
-                    Err(error) => return drop(listening.send(error)),
-                };
-                drop(listening);
-                interrupts.next().await;
-                flag.store(true, Ordering::SeqCst);
-                interrupts.next().await;
-                again();
-            });
+            runtime.block_on(interrupts.next());
+            flag.store(true, Ordering::SeqCst);
+            runtime.block_on(interrupts.next());
+            again();
         });
-        started.recv().map_or(Ok(interrupt), Err)
+        Ok(interrupt)
     }
 
     pub fn is_set(&self) -> bool {
@@ -100,23 +94,13 @@ impl ProcessContext {
         command.current_dir(&self.cwd).env(self.mark.variable(), ProcessMark::VALUE).spawn()
     }
 
-    /// Waits for `child`, and ends it once `tick` returns a reason to. One that makes the file
-    /// `farewell` and then closes its standard output has ended well, though it may linger.
+    /// Waits for `child`, and ends it once `tick` returns a reason to.
     pub(super) fn watch(
         &self,
         mut child: Child,
-        farewell: Option<PathBuf>,
         mut tick: impl FnMut() -> Option<Stop>,
     ) -> io::Result<(ExitStatus, Option<Stop>)> {
         let (pid, (ending, ended)) = (child.id(), channel());
-        if let Some((mut output, farewell)) = child.stdout.take().zip(farewell) {
-            let ending = ending.clone();
-            std::thread::spawn(move || {
-                if io::copy(&mut output, &mut io::sink()).is_ok() && farewell.exists() {
-                    ending.send(Ok(ExitStatus::default())).ok();
-                }
-            });
-        }
         std::thread::spawn(move || ending.send(child.wait()));
         let mut stopped: Option<(Stop, Instant)> = None;
         let status = loop {

@@ -1,6 +1,7 @@
 //! The provider's [`Quota`], which all agents of a runner share: when one meets it, all pause or stop.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,24 +15,21 @@ const BACKOFF: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15 *
 
 pub(super) struct Quota {
     /// Tells running Pis until when to pause.
-    file: PathBuf,
+    pub file: PathBuf,
+    /// Once this is set, every agent stops.
+    pub stop: OnceLock<Stop>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     until: Option<Instant>,
-    strikes: u32,
-    raised: Option<Stop>,
+    pauses_in_a_row: u32,
 }
 
 impl Quota {
     pub fn new(file: PathBuf) -> Self {
-        Self { file, state: Mutex::default() }
-    }
-
-    pub fn file(&self) -> &Path {
-        &self.file
+        Self { file, stop: OnceLock::new(), state: Mutex::default() }
     }
 
     /// Pauses everyone, unless another agent has just done so.
@@ -40,9 +38,9 @@ impl Quota {
         if state.until.is_some_and(|until| until > Instant::now()) {
             return;
         }
-        let backoff = (BACKOFF[0] * (1 << state.strikes.min(16))).min(BACKOFF[1]);
+        let backoff = (BACKOFF[0] * (1 << state.pauses_in_a_row.min(16))).min(BACKOFF[1]);
         let pause = named_wait(error).map_or(backoff, |named| named.max(backoff / 2));
-        (state.until, state.strikes) = (Some(Instant::now() + pause), state.strikes + 1);
+        (state.until, state.pauses_in_a_row) = (Some(Instant::now() + pause), state.pauses_in_a_row + 1);
         // Without the file, each Pi pauses when it meets the error itself.
         std::fs::write(&self.file, (now_ms() + pause.as_millis() as u64).to_string()).ok();
     }
@@ -52,17 +50,8 @@ impl Quota {
     }
 
     /// The provider has answered again.
-    pub fn lifted(&self) {
-        self.state.lock().strikes = 0;
-    }
-
-    /// Stops everyone.
-    pub fn raise(&self, stop: &Stop) {
-        self.state.lock().raised.get_or_insert_with(|| stop.clone());
-    }
-
-    pub fn raised(&self) -> Option<Stop> {
-        self.state.lock().raised.clone()
+    pub fn reset_backoff(&self) {
+        self.state.lock().pauses_in_a_row = 0;
     }
 }
 

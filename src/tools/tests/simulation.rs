@@ -177,10 +177,11 @@ impl Simulation {
     }
 
     async fn request(&self, child: &ChildId) -> Stop {
-        let (supervisor, model) = (self.supervisor(), self.model.lock().clone());
-        let (bytes, thinking_tokens) = (self.upto(30_000), self.upto(1) * 2048);
+        let (supervisor, bytes) = (self.supervisor(), self.upto(30_000));
+        let (thinking, thinking_tokens) = [("off", 0), ("low", 2048)][self.upto(1) as usize];
+        let model = Model { thinking: thinking.into(), ..self.model.lock().clone() };
         let ignores_cap = self.chance(|odds| odds.fault / 4.0);
-        let request = Request { model, bytes, thinking_tokens, ignores_cap, ..Request::default() };
+        let request = Request { model, bytes, ignores_cap, ..Request::default() };
         let mut outgrown = None;
         loop {
             let Permit::Granted { id, cap } =

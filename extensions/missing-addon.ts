@@ -7,24 +7,34 @@
 import { spawn, spawnSync } from "node:child_process";
 import { closeSync, existsSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import type { ExtensionAPI, ExtensionContext, SessionStartEvent, ToolCallEvent } from "@earendil-works/pi-coding-agent";
-import recursive from "../recursive.ts";
-import type { Verdict } from "./internals.ts";
-import { commandOf, ownSettings, unparsedRules } from "./top.ts";
+import type { ExtensionAPI, ExtensionContext, SessionStartEvent } from "@earendil-works/pi-coding-agent";
+import { isLoaded } from "./extension.ts";
+import { refuseUnchecked } from "./host/gates.ts";
 
-/** The session that started without the addon. */
-interface Missing {
+interface MissingAddon {
   pi: ExtensionAPI;
-  event: SessionStartEvent;
-  ctx: ExtensionContext;
   root: string;
   error: unknown;
+  /** Loads the extension again. */
+  retry(pi: ExtensionAPI): Promise<void>;
 }
 
 const NAME = "pi-recursive";
 
-export async function recover(missing: Missing): Promise<void> {
-  const { pi, ctx, root } = missing;
+export function startWithoutAddon(missing: MissingAddon): void {
+  const { pi } = missing;
+  // A build may have ended since, or another copy may have loaded.
+  pi.on("tool_call", (event, ctx) =>
+    isLoaded(pi) ? undefined : refuseUnchecked(pi, ctx, event, "its addon is not loaded"),
+  );
+  const off = pi.on("session_start", (event, ctx) => {
+    off();
+    return recover(missing, event, ctx);
+  });
+}
+
+async function recover(missing: MissingAddon, event: SessionStartEvent, ctx: ExtensionContext): Promise<void> {
+  const { pi, root } = missing;
   const anotherCopy = pi.getAllTools().some(({ name }) => name === "rlm_query");
   if (anotherCopy) return;
   const obstacle = whyNotBuild(missing);
@@ -33,7 +43,7 @@ export async function recover(missing: Missing): Promise<void> {
   tell(ctx, "is building its Rust addon, which takes a few minutes, once.", "info");
   if (!ctx.hasUI) {
     const failure = await build(root, true);
-    return failure ? giveUp(ctx, failure) : joinSession(missing);
+    return failure ? giveUp(ctx, failure) : joinSession(missing, event, ctx);
   }
   // A user at the screen can work meanwhile.
   let open = true;
@@ -48,26 +58,14 @@ export async function recover(missing: Missing): Promise<void> {
   });
 }
 
-/** Blocks a command that cannot be judged, if the user has rules for commands. */
-export function refuseUnjudged(pi: ExtensionAPI, ctx: ExtensionContext, event: ToolCallEvent, cause: string): Verdict {
-  if (commandOf(event.input) === undefined) return undefined;
-  const hasRules = Object.values(ownSettings(pi, ctx.cwd)).some((own) => {
-    const { deny, ask } = Object(own);
-    return [deny, ask].flat().some(Boolean);
-  });
-  const reason = `No command may run: ${NAME} cannot apply the user's \`deny\` and \`ask\` rules, because ${cause}. Tell the user; \`ypi doctor\` gives the fix.`;
-  return hasRules || unparsedRules(ctx) ? { block: true, reason } : undefined;
-}
-
 /** A Pi that was started for a shell command or a bounded run must not reach a model without the meter. */
 function giveUp(ctx: ExtensionContext, text: string): void {
   const { serve, run } = JSON.parse(process.env.YPI_LAUNCH || "{}");
-  if (!serve && !run) {
-    tell(ctx, text, "error");
-    return;
+  if (serve || run) {
+    console.error(`${NAME} ${text}`);
+    process.exit(1);
   }
-  console.error(`${NAME} ${text}`);
-  process.exit(1);
+  tell(ctx, text, "error");
 }
 
 function tell(ctx: ExtensionContext, text: string, level: "info" | "error"): void {
@@ -75,7 +73,7 @@ function tell(ctx: ExtensionContext, text: string, level: "info" | "error"): voi
   else console.error(`${NAME} ${text}`);
 }
 
-function whyNotBuild({ root, error }: Missing): string | undefined {
+function whyNotBuild({ root, error }: MissingAddon): string | undefined {
   const cause = (error instanceof Error ? error.message : String(error)).split("\n")[0];
   const manifest = join(root, "Cargo.toml");
   const unloadable = `Its addon does not load (${cause}).`;
@@ -114,13 +112,17 @@ function build(root: string, awaited: boolean): Promise<string | undefined> {
 }
 
 /** Loads the extension again, and gives it the start of the session, which it has missed. */
-async function joinSession({ pi, event, ctx }: Missing): Promise<void> {
+async function joinSession(
+  { pi, retry }: MissingAddon,
+  event: SessionStartEvent,
+  ctx: ExtensionContext,
+): Promise<void> {
   type Handler = (event: SessionStartEvent, ctx: ExtensionContext) => unknown;
   const missed: Handler[] = [];
   const on = (name: "session_start", handler: Handler): unknown => {
     if (name === "session_start") missed.push(handler);
     return pi.on(name, handler as () => void);
   };
-  await recursive({ ...pi, on } as ExtensionAPI);
+  await retry({ ...pi, on } as ExtensionAPI);
   for (const handler of missed) await handler(event, ctx);
 }
