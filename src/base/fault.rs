@@ -7,7 +7,7 @@
 use std::error::Error;
 use std::fmt;
 
-/// An error that may know how the user can mend it.
+/// An error that may know how the user can fix it.
 pub trait Explain: Error {
     /// A full sentence that says what to do.
     fn fix(&self) -> Option<String> {

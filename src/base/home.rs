@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// The product's directory. Nothing is created until something is written.
 #[derive(Debug, Clone)]
@@ -55,6 +55,18 @@ pub fn real_path(path: &Path) -> PathBuf {
         Some(real)
     };
     path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone())
+}
+
+/// The path without `.` and `..`. Links are not resolved.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    plain
 }
 
 /// Creates `dir` and its missing parents so that only the user can enter them.

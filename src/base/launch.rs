@@ -8,7 +8,7 @@ use super::ids::RunId;
 
 pub const PI_PACKAGE: &str = "@earendil-works/pi-coding-agent";
 
-/// How the `ypi` program started this Pi. It travels in the variable `YPI_LAUNCH`, as JSON.
+/// How the `ypi` program started this Pi. It is passed in the variable `YPI_LAUNCH`, as JSON.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {

@@ -1,4 +1,5 @@
-//! The lowest layer: the values that every other layer speaks of, and the files and processes of this machine.
+//! The lowest layer: the types that all layers share (ids, money, records, settings, errors, the socket's
+//! protocol), and access to this machine's directories and processes.
 
 pub mod fault;
 pub mod home;

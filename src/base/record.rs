@@ -1,4 +1,4 @@
-//! What is told of a run: a [`Record`] for each child and map, and the [`Event`]s that change them.
+//! What is recorded of a run: a [`Record`] for each child and map, and the [`Event`]s that change them.
 //! The same records feed the UI, the trace file and the store.
 
 use std::fmt;

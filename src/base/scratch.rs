@@ -1,4 +1,4 @@
-//! A directory for one Pi session's passing files: contexts, prompts, the shell commands.
+//! A directory for one Pi session's temporary files: contexts, prompts, the shell commands.
 //!
 //! Its owner holds a lock for as long as it lives, so [`sweep`] can tell what a killed process left.
 

@@ -12,11 +12,12 @@ pub async fn blocking<T: Send + 'static, E: Into<Fault>>(
 
 /// A panic in `work` is an error here, so that clean-up still runs and Pi stays up.
 pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, Fault> {
-    futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.map_err(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        internal_error(text.unwrap_or("a panic"))
-    })
+    let done = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
+    done.map_err(|panic| internal_error(panic_text(&*panic).unwrap_or("a panic")))
+}
+
+pub fn panic_text(panic: &(dyn std::any::Any + Send)) -> Option<&str> {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied())
 }
 
 pub fn internal_error(cause: impl std::fmt::Display) -> Fault {

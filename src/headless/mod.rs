@@ -1,4 +1,4 @@
-//! Starts and supervises Pis that nobody watches: `launcher` finds and starts one, `run` holds it to its
+//! Starts and supervises Pi processes that run without a user: `launcher` finds and starts one, `run` enforces its
 //! limits, and `tasks` gives each task such a run and lands its work.
 
 pub mod launcher;

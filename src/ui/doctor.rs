@@ -92,7 +92,7 @@ pub fn report(installation: &Installation) -> Vec<Check> {
 /// Starts Pi with the user's extensions and no prompt, to learn what children could do there.
 pub fn children(installation: &Installation) -> Check {
     #[derive(Deserialize)]
-    struct Said {
+    struct Answer {
         health: Health,
         detail: String,
     }
@@ -100,14 +100,15 @@ pub fn children(installation: &Installation) -> Check {
         let pi = Pi::locate_for(installation.package.clone())?;
         let mut command = pi.command(&Launch { launcher: true, ..Launch::default() });
         command.args(["--offline", "--no-session", "-p"]).env(ASK_PI[0], ASK_PI[1]);
-        let said = command.stdin(Stdio::null()).output().map_err(|error| pi.unstartable(&error))?.stderr;
-        let said = String::from_utf8_lossy(&said);
-        let found = said.lines().find_map(|line| serde_json::from_str(line.split_once(ASK_PI[1])?.1).ok());
-        found
-            .ok_or_else(|| Fault::new(format!("Pi did not say: {}", said.lines().next().unwrap_or_default())))
+        let stderr = command.stdin(Stdio::null()).output().map_err(|error| pi.unstartable(&error))?.stderr;
+        let stderr = String::from_utf8_lossy(&stderr);
+        let found = stderr.lines().find_map(|line| serde_json::from_str(line.split_once(ASK_PI[1])?.1).ok());
+        found.ok_or_else(|| {
+            Fault::new(format!("Pi did not say: {}", stderr.lines().next().unwrap_or_default()))
+        })
     };
-    let Said { health, detail } =
-        ask().unwrap_or_else(|fault| Said { health: Health::Warning, detail: fault.to_string() });
+    let Answer { health, detail } =
+        ask().unwrap_or_else(|fault| Answer { health: Health::Warning, detail: fault.to_string() });
     Check { name: CHILDREN, health, detail }
 }
 
@@ -119,11 +120,7 @@ fn output(command: &mut Command) -> Finding {
     let errors = String::from_utf8_lossy(&ended.stderr);
     if !ended.status.success() {
         let reason = errors.lines().find(|line| line.contains("Error")).or(errors.lines().next());
-        return Err(Fault::new(format!(
-            "{program} failed ({}): {}",
-            ended.status,
-            reason.unwrap_or_default()
-        )));
+        return Err(Fault::new(format!("{program} failed ({}): {}", ended.status, reason.unwrap_or(""))));
     }
     let printed = String::from_utf8_lossy(&ended.stdout);
     Ok(if printed.is_empty() { errors } else { printed }.trim().to_owned())
@@ -173,9 +170,8 @@ fn node(installation: &Installation) -> Finding {
         let is_bun = path.file_stem().is_some_and(|name| name == "bun");
         version(Command::new(&path), &path, if is_bun { [1, 0] } else { LEAST_NODE })
     });
-    found.map_err(|fault| {
-        fault.with_fix(format!("Install Node {}.{} or later.", LEAST_NODE[0], LEAST_NODE[1]))
-    })
+    let [major, minor] = LEAST_NODE;
+    found.map_err(|fault| fault.with_fix(format!("Install Node {major}.{minor} or later.")))
 }
 
 fn addon(installation: &Installation) -> Finding {

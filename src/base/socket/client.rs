@@ -87,7 +87,7 @@ fn response(line: io::Result<Option<String>>) -> Result<Response, Error> {
 pub struct Sender(WriteHalf<Stream>);
 
 impl Sender {
-    /// A supervisor that stops listening has left its reason to be read, so a failure says nothing.
+    /// A failure is ignored, because a supervisor that stops reading sends its reason as a response.
     async fn write(&mut self, bytes: &[u8]) {
         self.0.write_all(bytes).await.ok();
     }

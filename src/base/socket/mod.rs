@@ -19,7 +19,7 @@ use crate::base::ids::{ChildId, RunId};
 use crate::base::record::{Record, Totals};
 use crate::base::tool_output::ToolOutput;
 
-/// The variables that lead a command to its agent.
+/// The variables with which a command reaches its agent's supervisor.
 pub const ADDRESS: &str = "YPI_SOCKET";
 pub const TOKEN: &str = "YPI_TOKEN";
 
@@ -63,7 +63,7 @@ pub enum Response {
     Located(RunLocation),
 }
 
-/// An agent's place in the store.
+/// Where an agent is recorded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunLocation {
     pub run: RunId,

@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use serde_json::json;
-
-use super::output::{note, print};
+use super::output::{note, print_as};
 use crate::base::fault::Fault;
 use crate::base::home::{Home, agent_dir};
 use crate::headless::run::{Branch, Branches};
@@ -27,6 +25,6 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
         let origin = forked_from.as_ref().map(|name| format!("  forked from {name}")).unwrap_or_default();
         format!("{name:width$}  {state:11}  {updated}  {session_id}{origin}\n")
     };
-    print(if args.json { format!("{}\n", json!(branches)) } else { branches.iter().map(row).collect() })?;
+    print_as(args.json, &branches, || branches.iter().map(row).collect())?;
     Ok(ExitCode::SUCCESS)
 }

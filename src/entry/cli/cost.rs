@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::output::{note, print, spaced};
-use super::recorded::Recorded;
+use super::output::{note, print, spaced_json};
+use super::recorded::RecordedRuns;
 use crate::base::fault::Fault;
 use crate::base::money::Usd;
 use crate::base::socket::{Endpoint, Request, Response};
@@ -29,14 +29,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let totals = match Endpoint::from_env().map(|agent| agent.ask(&Request::Cost)).transpose()? {
         Some(Response::Cost(totals)) => totals,
-        _ => Recorded::open()?.current()?.map(|run| run.totals).unwrap_or_default(),
+        _ => RecordedRuns::open()?.current()?.map(|run| run.totals).unwrap_or_default(),
     };
     let spend = totals.spend;
     if spend.unknown > 0 || spend.notional_usd > Usd::ZERO {
         note(format!("In full: {spend}"));
     }
     let line = match spend.known() {
-        cost if args.json => spaced(json!({ "cost": cost, "tokens": spend.tokens, "calls": totals.calls })),
+        cost if args.json => {
+            spaced_json(json!({ "cost": cost, "tokens": spend.tokens, "calls": totals.calls }))
+        }
         Some(cost) => format!("{cost:.6}"),
         None => "unknown".to_owned(),
     };

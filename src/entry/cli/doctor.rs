@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use serde_json::json;
-
-use super::output::print;
+use super::output::print_as;
 use crate::base::fault::Fault;
 use crate::base::home;
 use crate::headless::launcher;
@@ -25,10 +23,6 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
         Installation { package: launcher::package_dir()?, binary, agent_dir: home::agent_dir() };
     let mut checks = report(&installation);
     checks.push(children(&installation));
-    print(if args.json {
-        format!("{}\n", json!(checks))
-    } else {
-        checks.iter().map(|check| format!("{check}\n")).collect()
-    })?;
+    print_as(args.json, &checks, || checks.iter().map(|check| format!("{check}\n")).collect())?;
     Ok(ExitCode::from(u8::from(checks.iter().any(|check| check.health == Health::Fault))))
 }

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::actions::Actions;
-use super::output::{inert, note, print};
+use super::output::{note, print, print_as, printable};
 use crate::base::fault::Fault;
 use crate::base::home::{Home, agent_dir};
+use crate::base::ids::ChangeId;
 use crate::text::plural;
-use crate::workspace::{Change, Pool, PoolOptions, Repo};
+use crate::workspace::{self, Change, Pool, PoolOptions, Repo};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,8 +24,11 @@ An ID is a change's id, the start of it, or the id of the child that made it.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    actions: Actions<Action>,
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -39,23 +42,20 @@ enum Action {
     /// Print a change as a patch
     Diff { id: String },
     /// Merge changes into your files, each completely or not at all
-    Apply {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<String>,
-    },
+    Apply(Ids),
     /// Take back the files that an interrupted apply has written
-    Undo {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<String>,
-    },
+    Undo(Ids),
     /// Delete unapplied changes for good
-    Discard {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<String>,
-    },
+    Discard(Ids),
 }
 
-pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
+#[derive(clap::Args)]
+struct Ids {
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Fault> {
     let repo = Repo::discover(&std::env::current_dir()?).ok_or_else(|| {
         Fault::new("This is not a git or jj repository").with_fix("Run ypi jobs where the children worked.")
     })?;
@@ -69,54 +69,40 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
         }
         Err(error) => note(Fault::from(error)),
     }
-    let output = match args.action.unwrap_or(Action::List { all: false }) {
+    match args.action.unwrap_or(Action::List { all: false }) {
         Action::List { all } => {
             let mut changes = pool.changes()?;
             changes.retain(|change| all || !change.applied);
             if changes.is_empty() && !args.json {
                 note("No change waits to be applied.");
             }
-            if args.json { format!("{}\n", json!(changes)) } else { table(&changes) }.into_bytes()
+            print_as(args.json, &changes, || table(&changes))?;
         }
-        Action::Diff { id } => {
-            let change = pool.change(&id)?;
-            if args.json {
-                format!(
-                    "{}\n",
-                    json!({ "id": change.id, "files": change.files, "patch": pool.diff(&change.id)? })
-                )
-                .into_bytes()
-            } else {
-                std::fs::read(&change.patch_file)?
-            }
+        Action::Diff { id } if args.json => {
+            let Change { id, files, .. } = pool.change(&id)?;
+            print(format!("{}\n", json!({ "id": id, "files": files, "patch": pool.diff(&id)? })))?;
         }
-        Action::Apply { ids } => {
-            return each(&ids, args.json, "Applied", |id| Ok(pool.apply(&id.into(), None)?));
-        }
-        Action::Undo { ids } => {
-            return each(&ids, args.json, "Took back", |id| Ok(pool.undo(&id.into())?));
-        }
-        Action::Discard { ids } => {
-            return each(&ids, args.json, "Discarded", |id| Ok(pool.discard(&id.into())?));
-        }
-    };
-    print(output).map(|()| ExitCode::SUCCESS)
+        Action::Diff { id } => print(std::fs::read(pool.change(&id)?.patch_file)?)?,
+        Action::Apply(ids) => return each(ids, args.json, "Applied", |id| pool.apply(id, None)),
+        Action::Undo(ids) => return each(ids, args.json, "Took back", |id| pool.undo(id)),
+        Action::Discard(ids) => return each(ids, args.json, "Discarded", |id| pool.discard(id)),
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Acts on every id, going on after a failure. JSON is one object a line.
 fn each(
-    ids: &[String],
+    Ids { ids }: Ids,
     json: bool,
     done: &str,
-    act: impl Fn(&str) -> Result<Change, Fault>,
+    act: impl Fn(&ChangeId) -> Result<Change, workspace::Error>,
 ) -> Result<ExitCode, Fault> {
     let mut code = ExitCode::SUCCESS;
     for id in ids {
-        match act(id) {
-            Ok(change) if json => print(format!("{}\n", json!(change)))?,
-            Ok(change) => print(format!("{done} {}: {}\n", change.id, names(&change.files)))?,
-            Err(fault) => {
-                note(format!("{id}: {fault}"));
+        match act(&id.as_str().into()) {
+            Ok(it) => print_as(json, &it, || format!("{done} {}: {}\n", it.id, names(&it.files)))?,
+            Err(error) => {
+                note(format!("{id}: {}", Fault::from(error)));
                 code = ExitCode::FAILURE;
             }
         }
@@ -137,7 +123,7 @@ fn table(changes: &[Change]) -> String {
 
 fn names(files: &[String]) -> String {
     const SHOWN: usize = 5;
-    let first = files.iter().take(SHOWN).map(|name| inert(name)).collect::<Vec<_>>().join(", ");
+    let first = files.iter().take(SHOWN).map(|name| printable(name)).collect::<Vec<_>>().join(", ");
     if files.len() > SHOWN {
         format!("{first} and {}", plural(files.len() - SHOWN, "other file"))
     } else {

@@ -1,11 +1,10 @@
 //! `rlm_map`.
 
 use std::io::{self, IsTerminal, Read};
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::delegate::{self, Delegation, Flags, Input, line};
+use super::delegate::{Delegation, Flags, Input, line};
 use super::output::note;
 use crate::base::fault::Fault;
 use crate::base::tool_output::ToolOutput;
@@ -27,7 +26,7 @@ Exit codes: 0 success, 1 a failed piece or a limit, 124 timeout, 130 interrupted
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
     /// Chunks of this file; - waits for standard input
     #[arg(long, group = "source", value_hint = clap::ValueHint::FilePath)]
     file: Option<String>,
@@ -57,16 +56,8 @@ pub struct Args {
     reduce: Option<String>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    delegate::run(&args)
-}
-
 impl Delegation for Args {
     const TOOL: &str = "rlm_map";
-
-    fn flags(&self) -> &Flags {
-        &self.flags
-    }
 
     fn prepare(&self, in_agent: bool) -> Result<(Value, Option<Input>), Fault> {
         let items = match &self.items {

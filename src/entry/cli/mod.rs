@@ -1,9 +1,8 @@
-//! The shell door: one binary that answers to `ypi` and the `rlm_*` names.
+//! The command line: one binary that answers to `ypi` and the `rlm_*` names.
 //!
-//! Each [`Command`] has a file with its arguments and its `run`. A command line that names none of
+//! Each [`Command`] has a file with its arguments and the code that runs it. A command line that names none of
 //! them is Pi's.
 
-mod actions;
 mod branches;
 mod cleanup;
 mod cost;
@@ -104,8 +103,13 @@ fn refuse_unknown_option(prompt: Option<&str>) -> Result<(), Fault> {
     }
 }
 
+/// What `reader` makes of a file, or an error that names the file.
+fn read_file<T>(path: &Path, reader: fn(&Path) -> std::io::Result<T>) -> Result<T, Fault> {
+    reader(path).map_err(|error| Fault::new(format!("Cannot read {}: {error}", path.display())))
+}
+
 /// A subcommand as the program `rlm_<name>`.
-fn standing_alone(command: &clap::Command) -> clap::Command {
+fn as_own_program(command: &clap::Command) -> clap::Command {
     command.clone().bin_name(format!("rlm_{}", command.get_name()))
 }
 
@@ -141,7 +145,7 @@ fn dispatch() -> Result<ExitCode, Fault> {
     let mut parser = Cli::command();
     if let Some(name) = named_command() {
         parser = parser.mut_subcommand(name, |command| {
-            let usage = standing_alone(&command).render_usage().to_string();
+            let usage = as_own_program(&command).render_usage().to_string();
             command.override_usage(usage.trim_start_matches("Usage: ").to_owned())
         });
     }
@@ -154,8 +158,8 @@ fn dispatch() -> Result<ExitCode, Fault> {
         }
     };
     match cli.command {
-        Command::Query(args) => query::run(args),
-        Command::Map(args) => map::run(args),
+        Command::Query(args) => delegate::run(&args.flags, &args),
+        Command::Map(args) => delegate::run(&args.flags, &args),
         Command::Run(args) => run::run(args),
         Command::Task(args) => task::run(args),
         Command::Branches(args) => branches::run(args),

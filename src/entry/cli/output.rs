@@ -19,8 +19,17 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Fault> {
     copy(bytes.as_ref(), io::stdout().lock())
 }
 
+/// Prints `value` as a line of JSON if the user asked for `json`, and otherwise `text`.
+pub fn print_as(
+    json: bool,
+    value: &impl serde::Serialize,
+    text: impl FnOnce() -> String,
+) -> Result<(), Fault> {
+    print(if json { serde_json::to_string(value)? + "\n" } else { text() })
+}
+
 /// A flat JSON object with a space after each colon and comma, which scripts for ypi 0.6 match on.
-pub fn spaced(object: serde_json::Value) -> String {
+pub fn spaced_json(object: serde_json::Value) -> String {
     let fields = object.as_object().into_iter().flatten().map(|(name, value)| format!("{name:?}: {value}"));
     format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
 }
@@ -30,7 +39,7 @@ pub fn note(message: impl Display) {
     io::stderr().write_all(format!("{message}\n").as_bytes()).ok();
 }
 
-/// Others' text without the control characters that a terminal would obey.
-pub fn inert(text: &str) -> String {
+/// Text from a model or a file, without the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").replace(|it: char| it.is_control() && it != '\n' && it != '\t', "\u{fffd}")
 }

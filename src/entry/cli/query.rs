@@ -1,11 +1,10 @@
 //! `rlm_query`.
 
 use std::io::{self, IsTerminal, Read};
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::delegate::{self, Delegation, Flags, Input, line};
+use super::delegate::{Delegation, Flags, Input, line};
 use super::output::note;
 use crate::base::fault::Fault;
 use crate::base::tool_output::ToolOutput;
@@ -27,7 +26,7 @@ Exit codes: 0 success, 1 failure or a limit, 124 timeout, 130 interrupted."#;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
     /// The context, instead of standard input
     #[arg(long, value_name = "TEXT", conflicts_with = "context_file", allow_hyphen_values = true)]
     context: Option<String>,
@@ -45,16 +44,8 @@ pub struct Args {
     patch: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    delegate::run(&args)
-}
-
 impl Delegation for Args {
     const TOOL: &str = "rlm_query";
-
-    fn flags(&self) -> &Flags {
-        &self.flags
-    }
 
     fn prepare(&self, in_agent: bool) -> Result<(Value, Option<Input>), Fault> {
         if self.patch && self.flags.tools.as_ref().is_some_and(|tools| tools != "write") {

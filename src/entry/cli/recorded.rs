@@ -1,4 +1,4 @@
-//! The recorded runs that a command can speak of: those of its agent's directory, or of its own.
+//! The recorded runs that a command can show: those of its agent's directory, or of its own.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use crate::base::ids::{ChildId, RunId};
 use crate::base::socket::{Endpoint, Request, Response};
 use crate::store::{Run, Store};
 
-pub struct Recorded {
+pub struct RecordedRuns {
     /// `None` before anything has been recorded.
     pub store: Option<Store>,
     pub cwd: PathBuf,
@@ -18,7 +18,7 @@ pub struct Recorded {
     pub agent: Option<ChildId>,
 }
 
-impl Recorded {
+impl RecordedRuns {
     pub fn open() -> Result<Self, Fault> {
         let (store, cwd, own, agent) =
             match Endpoint::from_env().map(|agent| agent.ask(&Request::Locate)).transpose()? {
@@ -72,9 +72,4 @@ impl Recorded {
                 .with_fix("`ypi trace --list` shows the runs of this directory.")
         })
     }
-}
-
-/// A time in milliseconds since 1970, as lists show it.
-pub fn minute(at: u64) -> String {
-    format!("{} UTC", crate::ui::trace::timestamp(at)[..16].replace('T', " "))
 }

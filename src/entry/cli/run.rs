@@ -1,20 +1,21 @@
-//! `ypi run`: one bounded run. Its [`Bounds`] are also the flags of `ypi task run`.
+//! `ypi run`: one bounded run. Its [`RunFlags`] are also the flags of `ypi task run`.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::Value;
 
 use super::output::{note, print};
 use crate::base::fault::Fault;
 use crate::base::home::{Home, agent_dir};
 use crate::base::money::Usd;
-use crate::base::settings::values;
+use crate::base::settings::values::{self, Parsed};
 use crate::headless::run::{
     Agent, Branches, Choice, Conversation, Deadline, Envelope, Interrupt, Options, ProcessContext, Progress,
     Runner, Status, Stop,
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(allow_hyphen_values = true)]
     prompt: Option<String>,
     #[command(flatten)]
-    bounds: Bounds,
+    flags: RunFlags,
     /// Passes: how often the prompt runs, or with --until how often at most [default: 1, or 10]
     #[arg(short = 'i', long = "iterations", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     passes: Option<u32>,
@@ -72,24 +73,21 @@ enum OnLimit {
 
 /// A limit, or `off`.
 #[derive(Clone, Copy)]
-pub struct Cap<T>(pub Option<T>);
+pub struct OrOff<T>(pub Option<T>);
 
-fn dollars(typed: &str) -> Result<Cap<Usd>, String> {
-    values::unless_off(&typed.into(), values::dollars).map(Cap).map_err(|it| format!("expected {it}"))
-}
-
-pub fn duration(typed: &str) -> Result<Cap<Duration>, String> {
-    values::unless_off(&typed.into(), values::duration).map(Cap).map_err(|it| format!("expected {it}"))
+/// The parser of a flag that takes `off`, or what `parse` takes as a setting.
+pub fn or_off<T>(parse: fn(&Value) -> Parsed<T>) -> impl Fn(&str) -> Result<OrOff<T>, String> + Clone {
+    move |typed| values::unless_off(&typed.into(), parse).map(OrOff).map_err(|it| format!("expected {it}"))
 }
 
 #[derive(clap::Args)]
-pub struct Bounds {
+pub struct RunFlags {
     /// Dollars for everything, children included, or off [default: RLM_BUDGET, else 20]
-    #[arg(long, value_name = "USD", value_parser = dollars)]
-    budget: Option<Cap<Usd>>,
+    #[arg(long, value_name = "USD", value_parser = or_off(values::dollars))]
+    budget: Option<OrOff<Usd>>,
     /// Wall clock for an agent, such as 90s or 5m [default: RLM_TIMEOUT]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Cap<Duration>>,
+    #[arg(long, value_name = "TIME", value_parser = or_off(values::duration))]
+    timeout: Option<OrOff<Duration>>,
     /// Model turns for an agent, over all its passes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_turns: Option<u32>,
@@ -119,7 +117,7 @@ pub struct Bounds {
     no_approve: bool,
 }
 
-impl Bounds {
+impl RunFlags {
     pub fn options(&self) -> Options {
         let named =
             [("--model", &self.model), ("--provider", &self.provider), ("--thinking", &self.thinking)];
@@ -142,12 +140,6 @@ impl Bounds {
 /// A second Ctrl-C leaves at once. Each Pi notices that and stops by itself.
 pub fn interrupts() -> io::Result<Interrupt> {
     Interrupt::listen(|| std::process::exit(Status::Cancelled.exit_code().into()))
-}
-
-pub fn read_stdin() -> io::Result<String> {
-    let mut bytes = Vec::new();
-    crate::text::decoded(io::stdin()).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// One line of progress: the time, a prefix and what is going on.
@@ -188,7 +180,7 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
     if args.live && !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
         return Err(Fault::new("--live needs a terminal for input and output").into());
     }
-    let options = Options { live: args.live, ..args.bounds.options() };
+    let options = Options { live: args.live, ..args.flags.options() };
 
     let runner = Runner::new(home.clone(), options, interrupt)?;
     let deadline = runner.deadline();
@@ -235,7 +227,11 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
 fn prompt(typed: Option<&str>, deadline: &Deadline) -> Result<String, Stop> {
     let (read, input) = channel();
     std::thread::spawn(move || {
-        read.send(if io::stdin().is_terminal() { Ok(String::new()) } else { read_stdin() })
+        read.send(if io::stdin().is_terminal() {
+            Ok(String::new())
+        } else {
+            crate::text::read_from(io::stdin())
+        })
     });
     let piped = loop {
         match input.recv_timeout(Duration::from_millis(50)) {
@@ -246,9 +242,8 @@ fn prompt(typed: Option<&str>, deadline: &Deadline) -> Result<String, Stop> {
     let parts = [typed.filter(|typed| *typed != "-").unwrap_or_default(), &piped];
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
     if parts.is_empty() {
-        return Err(Fault::new("There is no prompt")
-            .with_fix("Give one as an argument, or pipe it in.")
-            .into());
+        let fault = Fault::new("There is no prompt").with_fix("Give one as an argument, or pipe it in.");
+        return Err(fault.into());
     }
     Ok(parts.join("\n\n"))
 }

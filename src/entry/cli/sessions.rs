@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::output::{inert, note, print};
-use super::recorded::Recorded;
+use super::output::{note, print, printable};
+use super::read_file;
+use super::recorded::RecordedRuns;
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
+use crate::base::record::Record;
 use crate::base::settings::{Settings, Sources};
-use crate::ui::trace::transcript::{self, Entry};
+use crate::ui::transcript::{self, Message, Part};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,7 +53,7 @@ enum Action {
     },
 }
 
-struct Listed {
+struct SessionFile {
     path: PathBuf,
     /// `None` for a top agent.
     id: Option<ChildId>,
@@ -61,36 +63,34 @@ struct Listed {
     summary: String,
 }
 
-impl Listed {
+impl SessionFile {
     fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().display().to_string()
     }
 }
 
-fn listed(only_current: bool) -> Result<Vec<Listed>, Fault> {
-    let recorded = Recorded::open()?;
+fn listed(recorded: &RecordedRuns, only_current: bool) -> Result<Vec<SessionFile>, Fault> {
     let Some(store) = &recorded.store else { return Ok(Vec::new()) };
     let current = recorded.current()?;
     let own_run = current.as_ref().map(|run| run.id.clone());
     let mut all = Vec::new();
     for run in if only_current { Vec::from_iter(current) } else { recorded.runs(u32::MAX)? } {
-        let summary = format!("top agent of {}", run.id);
-        all.extend(run.session_file.map(|path| Listed {
+        let (started, summary) = (run.started.saturating_sub(1000), format!("top agent of {}", run.id));
+        all.extend(run.session_file.map(|path| SessionFile {
             path,
             id: None,
-            started: run.started.saturating_sub(1000),
+            started,
             other_child: false,
             summary,
         }));
-        for record in store.children(&run.id)? {
-            let own = own_run.as_ref() == Some(&run.id) && recorded.agent.as_ref() == Some(&record.id);
-            let (started, summary) =
-                (record.started, format!("{}  {}  {}", record.status, record.spend, record.task));
-            all.extend(record.transcript.map(|path| Listed {
+        for Record { id, started, status, spend, task, transcript, .. } in store.children(&run.id)? {
+            let other_child = own_run.as_ref() != Some(&run.id) || recorded.agent.as_ref() != Some(&id);
+            let summary = format!("{status}  {spend}  {task}");
+            all.extend(transcript.map(|path| SessionFile {
                 path,
-                id: Some(record.id),
+                id: Some(id),
                 started,
-                other_child: !own,
+                other_child,
                 summary,
             }));
         }
@@ -100,17 +100,24 @@ fn listed(only_current: bool) -> Result<Vec<Listed>, Fault> {
     Ok(all)
 }
 
-fn read<T>(path: &Path, reader: fn(&Path) -> std::io::Result<T>) -> Result<T, Fault> {
-    reader(path).map_err(|error| Fault::new(format!("Cannot read {}: {error}", path.display())))
-}
-
-/// `text`, which is all or part of an entry, after the name of its speaker.
-fn said(entry: &Entry, text: &str) -> String {
-    match entry.speaker.split_once(' ') {
-        Some(("call", tool)) => format!("assistant: [{tool}] {text}\n"),
-        Some((_, tool)) => format!("[{tool} result]: {text}\n"),
-        None => format!("{}: {text}\n", entry.speaker),
+/// Each text of a transcript, after a label that says whose it is. With `readable`, a result is labelled with
+/// its tool, and a call of the shell is shown as its command instead of as JSON.
+fn texts(path: &Path, readable: bool) -> Result<Vec<(String, String)>, Fault> {
+    let mut texts = Vec::new();
+    for Message { role, tool, parts, .. } in transcript::messages(&read_file(path, crate::text::read)?) {
+        texts.extend(parts.into_iter().filter(|_| role != "system").filter_map(|part| match part {
+            Part::Text(text) if readable && role == "toolResult" => Some((format!("[{tool} result]:"), text)),
+            Part::Text(text) => Some((format!("{role}:"), text)),
+            Part::Error(text) => Some(("error:".to_owned(), text)),
+            Part::Call(tool, arguments) => {
+                let command = arguments["command"].as_str().filter(|_| readable && tool == "bash");
+                Some((format!("assistant: [{tool}]"), command.map_or(arguments.to_string(), str::to_owned)))
+            }
+            Part::Thinking(_) | Part::Image => None,
+        }));
     }
+    texts.retain(|(_, text)| !text.is_empty());
+    Ok(texts)
 }
 
 fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
@@ -118,7 +125,7 @@ fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
         return Ok(path.clone());
     }
     let wanted = file.as_ref().map(|file| file.to_string_lossy().trim_end_matches(".jsonl").to_owned());
-    let found = listed(only_current)?.into_iter().rfind(|listed| match &wanted {
+    let found = listed(&RecordedRuns::open()?, only_current)?.into_iter().rfind(|listed| match &wanted {
         Some(wanted) => {
             listed.id.as_ref().is_some_and(|id| id.as_str() == wanted)
                 || format!("_{}", listed.name()).ends_with(&format!("_{wanted}.jsonl"))
@@ -135,42 +142,35 @@ fn find(file: Option<PathBuf>, only_current: bool) -> Result<PathBuf, Fault> {
 fn grep(pattern: &str, only_current: bool) -> Result<(), Fault> {
     let regex = regex::RegexBuilder::new(pattern).case_insensitive(true).build();
     let regex = regex.map_err(|error| Fault::new(format!("Bad pattern: {error}")))?;
-    for listed in listed(only_current)? {
+    for listed in listed(&RecordedRuns::open()?, only_current)? {
         let mut found = String::new();
-        for entry in read(&listed.path, transcript::read).inspect_err(|fault| note(fault)).unwrap_or_default()
-        {
-            for (line, at) in entry.text.lines().filter_map(|line| Some((line, regex.find(line)?))) {
+        for (label, text) in texts(&listed.path, false).inspect_err(|fault| note(fault)).unwrap_or_default() {
+            for (line, at) in text.lines().filter_map(|line| Some((line, regex.find(line)?))) {
                 let from = line.floor_char_boundary(at.start().saturating_sub(AROUND_MATCH));
-                let shown = &line[from..line.ceil_char_boundary(at.end() + AROUND_MATCH)];
-                let is_result = entry.speaker.starts_with("result ");
-                found += &if is_result { format!("toolResult: {shown}\n") } else { said(&entry, shown) };
+                found +=
+                    &format!("{label} {}\n", &line[from..line.ceil_char_boundary(at.end() + AROUND_MATCH)]);
             }
         }
         if !found.is_empty() {
-            print(inert(&format!("--- {} ---\n{found}\n", listed.name())))?;
+            print(printable(&format!("--- {} ---\n{found}\n", listed.name())))?;
         }
     }
     Ok(())
 }
 
 fn show(path: &Path) -> Result<(), Fault> {
-    let entries = read(path, transcript::read)?;
-    if entries.is_empty() {
+    let texts = texts(path, true)?;
+    if texts.is_empty() {
         return Err(Fault::new(format!("{} holds no messages of a Pi session", path.display())));
     }
-    let transcript::Summary { timestamp, cwd, .. } = read(path, transcript::summary)?;
-    let mut text = format!("=== Session: {timestamp} ===\n    cwd: {cwd}\n\n");
-    for entry in &entries {
-        let arguments = (entry.speaker == "call bash").then(|| serde_json::from_str(&entry.text).ok());
-        let arguments: serde_json::Value = arguments.flatten().unwrap_or_default();
-        text += &said(entry, arguments["command"].as_str().unwrap_or(&entry.text).trim_end());
-        text.push('\n');
-    }
-    print(inert(&text))
+    let transcript::Summary { timestamp, cwd, .. } = read_file(path, transcript::summary)?;
+    let body: String = texts.iter().map(|(label, text)| format!("{label} {}\n\n", text.trim_end())).collect();
+    print(printable(&format!("=== Session: {timestamp} ===\n    cwd: {cwd}\n\n{body}")))
 }
 
 fn list(only_current: bool) -> Result<(), Fault> {
-    let (recorded, all) = (Recorded::open()?, listed(only_current)?);
+    let recorded = RecordedRuns::open()?;
+    let all = listed(&recorded, only_current)?;
     if all.is_empty() {
         note("No child has left a transcript here.");
     }
@@ -179,7 +179,7 @@ fn list(only_current: bool) -> Result<(), Fault> {
         None => format!("All sessions in {}:\n\n", recorded.cwd.display()),
     };
     for listed in all {
-        if let Ok(file) = read(&listed.path, transcript::summary).inspect_err(|fault| note(fault)) {
+        if let Ok(file) = read_file(&listed.path, transcript::summary).inspect_err(|fault| note(fault)) {
             let (name, transcript::Summary { timestamp, bytes, messages, .. }) = (listed.name(), file);
             text += &format!(
                 "  {name:50} {bytes:6} bytes  {messages:3} msgs  {timestamp:.19}  {}\n",
@@ -187,7 +187,7 @@ fn list(only_current: bool) -> Result<(), Fault> {
             );
         }
     }
-    print(inert(&text))
+    print(printable(&text))
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {

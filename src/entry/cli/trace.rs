@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde_json::json;
-
-use super::output::{self, inert, note, print};
-use super::recorded::{Recorded, minute};
+use super::output::{self, note, print, print_as, printable};
+use super::recorded::RecordedRuns;
 use crate::base::fault::Fault;
 use crate::store::Run;
 use crate::text::plural;
-use crate::ui::trace::Trace;
+use crate::ui::trace::{Trace, timestamp};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,29 +33,24 @@ pub struct Args {
     html: Option<PathBuf>,
 }
 
-fn list(runs: &[Run], json: bool) -> String {
-    let row = |Run { id, started, totals, .. }: &Run| {
-        format!(
-            "{id}  {}  {:>9}  {}\n",
-            minute(*started),
-            plural(totals.calls as usize, "call"),
-            totals.spend
-        )
-    };
-    if json { format!("{}\n", json!(runs)) } else { runs.iter().map(row).collect() }
+fn row(Run { id, started, totals, .. }: &Run) -> String {
+    let calls = plural(totals.calls as usize, "call");
+    format!("{id}  {} UTC  {calls:>9}  {}\n", timestamp(*started)[..16].replace('T', " "), totals.spend)
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Fault> {
-    let recorded = Recorded::open()?;
+    let recorded = RecordedRuns::open()?;
     if args.list {
-        return print(list(&recorded.runs(u32::MAX)?, args.json)).map(|()| ExitCode::SUCCESS);
+        let runs = recorded.runs(u32::MAX)?;
+        return print_as(args.json, &runs, || runs.iter().map(row).collect()).map(|()| ExitCode::SUCCESS);
     }
     let run = args.id.as_deref().map_or_else(|| recorded.current(), |id| recorded.named(id).map(Some))?;
     let Some((run, store)) = run.zip(recorded.store.as_ref()) else {
         return Err(Fault::new("No child has run here yet")
             .with_fix("Go to the directory where Pi ran, or give a run's id."));
     };
-    let trace = Trace::new(store.children(&run.id)?, run);
+    let records = store.children(&run.id)?;
+    let trace = Trace::new(&records, &run);
     match args.html {
         Some(path) if path.as_os_str() == "-" => print(trace.html())?,
         Some(path) => {
@@ -67,7 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
             note(format!("Wrote {}", path.display()));
         }
         None if args.json => print(format!("{}\n", trace.json()))?,
-        None => print(inert(&trace.tree()))?,
+        None => print(printable(&trace.tree()))?,
     }
     Ok(ExitCode::SUCCESS)
 }

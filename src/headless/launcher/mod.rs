@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use self::ancestry::{refuse_beneath_agent, refuse_in_bounded_agent};
-pub use self::served::Served;
+pub use self::served::ServingPi;
 use crate::base::fault::Fault;
 use crate::base::home::expand_tilde;
 use crate::base::launch::{Launch, PI_PACKAGE};

@@ -10,13 +10,13 @@ use crate::base::fault::Fault;
 use crate::base::socket::{Endpoint, SERVING};
 
 /// It ends by itself once the command's connection closes.
-pub struct Served {
+pub struct ServingPi {
     process: Child,
     endpoint: oneshot::Receiver<Endpoint>,
 }
 
-impl Served {
-    /// `adjust` has the last word on Pi's environment.
+impl ServingPi {
+    /// `adjust` may change the command just before it starts.
     pub fn start(adjust: impl FnOnce(&mut Command)) -> Result<Self, Fault> {
         let pi = Pi::locate()?;
         let mut command = pi.command(&Launch { serve: true, launcher: true, ..Launch::default() });

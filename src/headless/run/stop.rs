@@ -62,7 +62,7 @@ impl Stop {
         Self::new(signs.iter().find(|(sign, _)| sign.is_match(error)).map_or(otherwise, |it| it.1), error)
     }
 
-    /// Whether Pi's retries would only delay the news.
+    /// Whether Pi's retries would only delay the failure.
     pub(super) fn is_lasting(error: &str) -> bool {
         QUOTA.is_match(error)
     }

@@ -4,8 +4,6 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use regex::Regex;
-
 use super::{Agent, Progress, Reason, Stop, check};
 use crate::workspace::Repo;
 
@@ -30,7 +28,7 @@ impl Agent<'_> {
                 break;
             }
             self.deadline.reached().map_or(Ok(()), Err)?;
-            let output = Some(gist(&checked.output));
+            let output = Some(without_varying_parts(&checked.output));
             let stalled = idle >= IDLE_PASSES && output == seen;
             if stalled || pass >= passes {
                 let why = match stalled {
@@ -50,7 +48,7 @@ impl Agent<'_> {
         Ok(())
     }
 
-    /// Stands for the files that are not ignored. Only those written since `since` are read, so that
+    /// A hash of the files that are not ignored. Only those written since `since` are read, so that
     /// writing the same bytes again is no change.
     fn fingerprint(&self, root: &Path, since: SystemTime) -> blake3::Hash {
         let (mut hasher, agent_dir) = (blake3::Hasher::new(), self.runner.home.path().with_file_name(""));
@@ -74,7 +72,7 @@ impl Agent<'_> {
 }
 
 /// A check's output without what differs from run to run: times, addresses and temporary names.
-fn gist(output: &str) -> String {
-    let passing = r"[0-9]+[.:][0-9.:]+|[0-9]+ ?m?s\b|\b(0x)?[0-9a-f]{5,}\b|\S*(?i:te?mp|recursive)[/\\]\S+";
-    Regex::new(passing).expect("the pattern is valid").replace_all(output, "").into_owned()
+fn without_varying_parts(output: &str) -> String {
+    let varying = r"[0-9]+[.:][0-9.:]+|[0-9]+ ?m?s\b|\b(0x)?[0-9a-f]{5,}\b|\S*(?i:te?mp|recursive)[/\\]\S+";
+    crate::text::regex(varying).replace_all(output, "").into_owned()
 }

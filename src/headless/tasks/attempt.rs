@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::claim::Claim;
+use super::landing::Landing;
 use super::receipt::hash;
-use super::{Error, Outcome, Receipt, Result, Scheduler, programs};
+use super::{Error, Outcome, Receipt, Result, Scheduler};
 use crate::base::fault::Fault;
 use crate::headless::run::{Agent, Conversation, ProcessContext, Progress, Reason, Stop};
 use crate::workspace::{self, Environment, Pool, Workspace};
 
 /// Why an attempt ends without landing.
-enum NotLanded {
+pub(super) enum NotLanded {
     Stopped(Stop),
     Refused(Error),
     /// A check needs a program that does not exist. `shared` if every task has that check.
@@ -47,31 +48,24 @@ impl Attempt<'_> {
             Err(NotLanded::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
             Err(NotLanded::Refused(error)) => {
                 use workspace::Error::{Busy, Conflict, InTheWay, Moved, SetupStopped, Unreadable};
-                let (outcome, halts) = match error {
-                    Error::Check(_) | Error::Outside { .. } | Error::NoEdits => (Outcome::Failed, false),
-                    Error::Workspace(Conflict { .. } | Unreadable { .. } | SetupStopped) => {
-                        (Outcome::Failed, false)
-                    }
-                    Error::Workspace(InTheWay { .. } | Busy { .. } | Moved(_)) => (Outcome::Returned, false),
-                    _ => (Outcome::Returned, true),
-                };
-                let why = if outcome == Outcome::Failed {
-                    error.to_string()
-                } else {
-                    Fault::from(error).to_string()
-                };
-                (outcome, Some(why), halts)
+                let is_failure = matches!(error, Error::Check(_) | Error::Outside { .. } | Error::NoEdits)
+                    || matches!(error, Error::Workspace(Conflict { .. } | Unreadable { .. } | SetupStopped));
+                let halts = !matches!(error, Error::Workspace(InTheWay { .. } | Busy { .. } | Moved(_)));
+                match is_failure {
+                    true => (Outcome::Failed, Some(error.to_string()), false),
+                    false => (Outcome::Returned, Some(Fault::from(error).to_string()), halts),
+                }
             }
         };
         Ok((self.scheduler.manager.release(&pool, self.claim, outcome, error)?, halts))
     }
 
     fn work(&mut self, pool: &Pool) -> Result<(), NotLanded> {
-        let (scheduler, watch) = (self.scheduler, self.watch);
+        let (Scheduler { manager, runner, options }, watch) = (self.scheduler, self.watch);
         let doing = |what: &str| watch(Progress::Doing(what.into()));
         doing("preparing a workspace");
-        let (workspace, earlier) = scheduler.manager.open_workspace(pool, &mut self.claim)?;
-        let deadline = scheduler.runner.deadline();
+        let (workspace, earlier) = manager.open_workspace(pool, &mut self.claim)?;
+        let deadline = runner.deadline();
         let prepared = workspace.prepare_shell(&|| deadline.reached().is_some());
         deadline.reached().map_or(Ok(()), |stop| Err(NotLanded::Stopped(stop)))?;
         prepared?;
@@ -79,7 +73,7 @@ impl Attempt<'_> {
         let context =
             ProcessContext { cwd: workspace.root().into(), environment, mark: self.claim.work.programs() };
         self.find_programs(&context)?;
-        let mut agent = Agent::new(&scheduler.runner, context, Conversation::New, watch);
+        let mut agent = Agent::new(runner, context, Conversation::New, watch);
         let brief = self.brief(earlier.as_deref())?;
         let is_answered = earlier.is_some_and(|conflicts| conflicts.is_empty()) && self.adopt_answer()?;
         let mut prompt = (!is_answered).then(|| brief.clone());
@@ -88,19 +82,13 @@ impl Attempt<'_> {
                 self.ask(&mut agent, &workspace, prompt)?;
             }
             let (deadline, began) = (agent.deadline.restarted(), Instant::now());
-            let landed = scheduler.manager.land(
-                pool,
-                &mut self.claim,
-                &workspace,
-                &scheduler.options.checks,
-                &deadline,
-                &doing,
-            );
-            let Err(obstacle) = landed else { return Ok(()) };
+            let landing =
+                Landing { manager, pool, checks: &options.checks, deadline: &deadline, doing: &doing };
+            let Err(obstacle) = landing.run(&mut self.claim, &workspace) else { return Ok(()) };
             if let Some(stop) = deadline.reached().filter(|stop| stop.reason == Reason::Cancelled) {
                 return Err(NotLanded::Stopped(stop));
             }
-            if self.claim.work.receipt.repairs + 1 >= scheduler.options.passes && prompt.is_some() {
+            if self.claim.work.receipt.repairs + 1 >= options.passes && prompt.is_some() {
                 return Err(obstacle.into());
             }
             agent.exclude_from_timeout(began.elapsed());
@@ -110,34 +98,21 @@ impl Attempt<'_> {
         }
     }
 
-    fn find_programs(&self, context: &ProcessContext) -> Result<(), NotLanded> {
-        let (Scheduler { manager, runner, options }, task) = (self.scheduler, &self.claim.task);
-        let (checkout, deadline) = (manager.repo.root(), runner.deadline());
-        for line in options.checks.of(task)? {
-            if let Some(why) =
-                programs::missing(&line, task, checkout, context, &deadline, &manager.list.home)?
-            {
-                return Err(NotLanded::Uncheckable { why, shared: options.checks.commands.contains(&line) });
-            }
-        }
-        Ok(())
-    }
-
     fn ask(&mut self, agent: &mut Agent, workspace: &Workspace, prompt: &str) -> Result<(), NotLanded> {
         let manager = self.scheduler.manager;
         let overlay = manager.overlay(&self.claim, workspace)?;
         self.claim.work.receipt.awaits_landing = false;
         self.claim.work.receipt.prompt_hash.get_or_insert_with(|| hash(prompt));
-        manager.list.note(&self.claim)?;
-        overlay.lay()?;
+        manager.list.save_work(&self.claim)?;
+        overlay.install()?;
         let answered = agent.ask(prompt);
         self.claim.work.programs().kill();
         let (receipt, envelope) = (&mut self.claim.work.receipt, agent.envelope(answered.as_ref().err()));
         receipt.answer_hash = Some(hash(&envelope.answer));
         (receipt.envelope, receipt.transcript) = (Some(envelope), agent.session_file());
         receipt.awaits_landing = answered.is_ok();
-        overlay.lift()?;
-        manager.list.note(&self.claim)?;
+        overlay.remove()?;
+        manager.list.save_work(&self.claim)?;
         answered.map_err(NotLanded::Stopped)
     }
 
@@ -151,7 +126,7 @@ impl Attempt<'_> {
         };
         (receipt.prompt_hash, receipt.answer_hash) = (last.prompt_hash, last.answer_hash);
         (receipt.transcript, receipt.awaits_landing) = (last.transcript, true);
-        self.scheduler.manager.list.note(&self.claim).map(|()| true)
+        self.scheduler.manager.list.save_work(&self.claim).map(|()| true)
     }
 
     fn brief(&self, earlier: Option<&[String]>) -> Result<String> {
@@ -172,23 +147,23 @@ impl Attempt<'_> {
             notes.push(format!(
                 "The files hold the edits of an earlier attempt; go on from them. Why it ended: {why}"
             ));
-            notes.extend(marked(conflicts));
+            notes.extend(conflict_notice(conflicts));
         }
         Ok(format!("{}\n\n---\n{}", task.body, notes.join("\n")))
     }
 
-    /// Brings the workspace up to the target, and says what to mend. Fails with an obstacle that no
-    /// agent can mend.
+    /// Brings the workspace up to the target, and says what to fix. Fails with an obstacle that no
+    /// agent can fix.
     fn advice(&self, pool: &Pool, workspace: &Workspace, obstacle: Error) -> Result<String> {
         let catch_up = || workspace.catch_up(&pool.snapshot_of_target(&self.claim.work.receipt.target)?);
         let advice = match obstacle {
             Error::Check(checked) => {
-                let conflicts = marked(&catch_up()?).unwrap_or_default();
+                let conflicts = conflict_notice(&catch_up()?).unwrap_or_default();
                 format!("Your files now hold the merged result. {conflicts}\n{}", checked.feedback())
             }
             Error::Workspace(workspace::Error::Conflict { files }) => {
                 let conflicts = [files, catch_up()?].concat().into_iter().collect::<BTreeSet<_>>();
-                marked(&Vec::from_iter(conflicts)).unwrap_or_default()
+                conflict_notice(&Vec::from_iter(conflicts)).unwrap_or_default()
             }
             Error::Outside { .. } => format!("{obstacle}. Undo those edits."),
             Error::Workspace(workspace::Error::Unreadable { .. }) => {
@@ -201,7 +176,7 @@ impl Attempt<'_> {
     }
 }
 
-fn marked(conflicts: &[String]) -> Option<String> {
+fn conflict_notice(conflicts: &[String]) -> Option<String> {
     (!conflicts.is_empty()).then(|| {
         format!(
             "Your edits conflict with newer work in: {}. Keep the intent of both sides, and remove every conflict marker.",

@@ -1,7 +1,7 @@
 //! A [`Claim`] is the sole right to work on a task.
 //!
 //! It is a file lock, taken inside a transaction, so it is atomic and ends with its process. The
-//! [`Work`] beside the task says enough for any other process to settle what that one left.
+//! [`Work`] beside the task says enough for any other process to end the attempt if that one dies.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -74,16 +74,16 @@ impl TaskList {
         self.write(|rows| self.begin(rows, id, work))
     }
 
-    /// Claims the first ready task that is not among `passed` and that `wanted` accepts.
+    /// Claims the first ready task that is not among `tried` and that `wanted` accepts.
     pub(super) fn claim_next(
         &self,
         work: &Work,
-        passed: &HashSet<TaskId>,
+        tried: &HashSet<TaskId>,
         mut wanted: impl FnMut(&Task) -> bool,
     ) -> Result<Option<Claim>> {
         self.write(|rows| {
             let mut claim = |id: TaskId| {
-                let is_wanted = !passed.contains(&id) && wanted(&Task::load(rows, &id)?);
+                let is_wanted = !tried.contains(&id) && wanted(&Task::load(rows, &id)?);
                 if is_wanted { unless_claimed(self.begin(rows, &id, work.clone())) } else { Ok(None) }
             };
             rows.find_ready(|id| claim(id).transpose())?.transpose()
@@ -97,7 +97,7 @@ impl TaskList {
         })
     }
 
-    /// Takes up a task that was started earlier.
+    /// Claims a task that was started earlier.
     pub(super) fn reclaim(&self, id: &TaskId) -> Result<Claim> {
         self.write(|rows| {
             let (task, _lock) = (Task::load(rows, id)?, self.lock(id)?);
@@ -105,14 +105,14 @@ impl TaskList {
         })
     }
 
-    /// Takes over the work of processes that died, and of tasks that the user has called off.
-    pub(super) fn lapsed(&self) -> Result<Vec<Claim>> {
+    /// Takes over the work of processes that died, and of tasks that the user has set to another status.
+    pub(super) fn claim_abandoned(&self) -> Result<Vec<Claim>> {
         let mut claims = Vec::new();
         for id in self.read(|rows| Ok(rows.claimed()?))? {
             claims.extend(unless_claimed(self.write(|rows| {
                 let (task, work) = (Task::load(rows, &id)?, rows.work(&id)?);
-                let rests = |work: &Work| work.manual && work.receipt.commit.is_none();
-                let work = work.filter(|work| !rests(work) || task.status != Status::InProgress);
+                let is_idle = |work: &Work| work.manual && work.receipt.commit.is_none();
+                let work = work.filter(|work| !is_idle(work) || task.status != Status::InProgress);
                 let work = work.ok_or_else(|| Error::Claimed(task.id.clone()))?;
                 Ok(Claim { _lock: self.lock(&task.id)?, task, work })
             }))?);
@@ -121,12 +121,12 @@ impl TaskList {
     }
 
     /// Saves how far the work has come.
-    pub(super) fn note(&self, claim: &Claim) -> Result<()> {
+    pub(super) fn save_work(&self, claim: &Claim) -> Result<()> {
         self.write(|rows| Ok(rows.set_work(&claim.task.id, Some(&claim.work))?))
     }
 
-    /// Ends the claim: files its receipt, and gives the task the status that follows from it.
-    pub(super) fn settle(&self, claim: Claim) -> Result<Receipt> {
+    /// Ends the claim: stores its receipt, and gives the task the status that follows from it.
+    pub(super) fn end_claim(&self, claim: Claim) -> Result<Receipt> {
         let receipt = Receipt { ended: now(), ..claim.work.receipt.clone() };
         self.write(|rows| {
             let mut task = Task::load(rows, &claim.task.id)?;

@@ -1,4 +1,4 @@
-//! What can go wrong with tasks, and how the user mends it.
+//! What can go wrong with tasks, and how the user fixes it.
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! Records a scheduler's work as one run of the user's checkout, for `ypi trace`, `rlm_cost` and
 //! `rlm_sessions`.
 //!
-//! Each pass of a worker is a run of its own, in a workspace. A [`History`] has a record for each task,
+//! Each pass of a worker is a run of its own, in a workspace. A [`TaskRunRecord`] has a record for each task,
 //! and beneath it a copy of the children of those runs.
 
 use std::collections::{HashMap, HashSet};
@@ -14,7 +14,7 @@ use crate::base::record::{Access, Record, Status, Totals, now_ms};
 use crate::headless::run::{self, Progress};
 use crate::store::{self, Run, Store};
 
-pub(super) struct History {
+pub(super) struct TaskRunRecord {
     store: Store,
     run: Run,
     workers: HashMap<TaskId, Worker>,
@@ -26,7 +26,7 @@ struct Worker {
     sessions: HashSet<PathBuf>,
 }
 
-impl History {
+impl TaskRunRecord {
     pub fn open(home: &Home, checkout: &Path) -> Result<Self, store::Error> {
         let (id, started, totals) = (random_hex(6).into(), now_ms(), Totals::default());
         let run = Run { id, cwd: checkout.into(), session_file: None, started, updated: started, totals };
@@ -50,21 +50,20 @@ impl History {
                 self.workers.insert(task.id.clone(), worker);
                 self.write_worker(&task.id)
             }
-            TaskEvent::Progress(id, Progress::Spent(spend)) => {
-                let Some(worker) = self.workers.get_mut(id).filter(|it| it.record.spend != *spend) else {
-                    return Ok(());
-                };
-                worker.record.spend = *spend;
-                self.write_worker(id)
-            }
-            TaskEvent::Progress(id, Progress::Session(_, file)) => {
-                let Some(worker) = self.workers.get_mut(id) else { return Ok(()) };
-                worker.sessions.insert(file.clone());
-                worker.record.transcript = Some(file.clone());
+            TaskEvent::Progress(id, progress) => {
+                let Some(Worker { record, sessions, .. }) = self.workers.get_mut(id) else { return Ok(()) };
+                match progress {
+                    Progress::Spent(spend) if record.spend != *spend => record.spend = *spend,
+                    Progress::Session(_, file) => {
+                        sessions.insert(file.clone());
+                        record.transcript = Some(file.clone());
+                    }
+                    _ => return Ok(()),
+                }
                 self.write_worker(id)
             }
             TaskEvent::Ended(report) => self.end(report),
-            _ => Ok(()),
+            TaskEvent::Error(_) => Ok(()),
         }
     }
 

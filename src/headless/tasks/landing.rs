@@ -1,9 +1,8 @@
-//! Lands a task's work: admits it, merges it with the target in private, runs its [`Checks`] on that
+//! Lands a task's work: checks which files it edits, merges it with the target in private, runs its [`Checks`] on that
 //! result, and only then moves the target.
 
 use super::claim::Claim;
 use super::{Error, Result, Task, TaskManager};
-use crate::base::home::Home;
 use crate::base::processes::ProcessMark;
 use crate::headless::run::{Checked, Deadline, ProcessContext, check};
 use crate::workspace::{self, Edits, Pool, Workspace};
@@ -36,7 +35,7 @@ impl Checks {
         }
     }
 
-    pub(super) fn admit(&self, task: &Task, edits: &Edits) -> Result<()> {
+    pub(super) fn check_edits(&self, task: &Task, edits: &Edits) -> Result<()> {
         if edits.files.is_empty() && task.check.is_none() && !self.optional {
             return Err(Error::NoEdits);
         }
@@ -45,43 +44,21 @@ impl Checks {
     }
 }
 
-/// Runs the user's `command` at the top of `workspace`, and ends what it leaves running.
-pub(super) fn check_in(
-    workspace: &Workspace,
-    command: &str,
-    mark: &ProcessMark,
-    deadline: &Deadline,
-    home: &Home,
-) -> Result<Checked> {
-    workspace.prepare_shell(&|| deadline.reached().is_some())?;
-    let (line, environment) = workspace.prepare_users_line(command)?;
-    let context =
-        ProcessContext { cwd: workspace.root().into(), environment: Some(environment), mark: mark.clone() };
-    let checked = check(&line, &context, deadline, home);
-    mark.kill();
-    let Checked { exit_code, mut output, .. } = checked?;
-    if exit_code != Some(0) {
-        let lacks_package = MISSING_PACKAGE.iter().any(|sign| output.contains(sign));
-        let notes = workspace.explain(&line, workspace.root(), &output, true);
-        for note in notes.into_iter().chain(lacks_package.then(|| ONLY_USERS_PACKAGES.into())) {
-            output = format!("{}\n{note}", output.trim_end());
-        }
-    }
-    Ok(Checked { command: command.into(), exit_code, output })
+/// What the steps of one landing share.
+pub(super) struct Landing<'a> {
+    pub manager: &'a TaskManager,
+    pub pool: &'a Pool,
+    pub checks: &'a Checks,
+    pub deadline: &'a Deadline,
+    /// Is told each step as it starts.
+    pub doing: &'a dyn Fn(&str),
 }
 
-impl TaskManager {
-    pub(super) fn land(
-        &self,
-        pool: &Pool,
-        claim: &mut Claim,
-        workspace: &Workspace,
-        checks: &Checks,
-        deadline: &Deadline,
-        doing: &dyn Fn(&str),
-    ) -> Result<()> {
+impl Landing<'_> {
+    pub fn run(&self, claim: &mut Claim, workspace: &Workspace) -> Result<()> {
+        let Self { pool, checks, doing, .. } = self;
         let (commands, edits) = (checks.of(&claim.task)?, workspace.edits()?);
-        checks.admit(&claim.task, &edits)?;
+        checks.check_edits(&claim.task, &edits)?;
         claim.work.receipt.files.clone_from(&edits.files);
         claim.work.frozen = Some(edits.commit().clone());
         doing("waiting to land");
@@ -89,30 +66,22 @@ impl TaskManager {
         let mut merges = 1;
         loop {
             doing("merging");
-            match self.merge_once(pool, claim, &edits, &commands, deadline, doing) {
+            match self.merge_once(claim, &edits, &commands) {
                 Err(Error::Workspace(workspace::Error::Moved(_))) if merges < MERGES => merges += 1,
                 landed => return landed,
             }
         }
     }
 
-    fn merge_once(
-        &self,
-        pool: &Pool,
-        claim: &mut Claim,
-        edits: &Edits,
-        commands: &[String],
-        deadline: &Deadline,
-        doing: &dyn Fn(&str),
-    ) -> Result<()> {
+    fn merge_once(&self, claim: &mut Claim, edits: &Edits, commands: &[String]) -> Result<()> {
+        let Self { manager, pool, deadline, doing, .. } = self;
         let message = claim.task.commit_message();
         let mut candidate =
-            pool.merge(edits, &claim.work.receipt.target, &message, self.owner(&claim.task))?;
+            pool.merge(edits, &claim.work.receipt.target, &message, manager.owner(&claim.task))?;
         claim.work.receipt.checks.clear();
         let mut run = |merged: &Workspace, command: &str| {
             doing(&format!("checking: {command}"));
-            let checked =
-                check_in(merged, command, &claim.work.programs(), &deadline.restarted(), &self.list.home)?;
+            let checked = self.check(merged, command, claim.work.programs())?;
             claim.work.receipt.checks.push(checked.clone());
             if checked.passed() { Ok(()) } else { Err(Error::Check(checked)) }
         };
@@ -124,10 +93,31 @@ impl TaskManager {
         commands.iter().try_for_each(|command| run(candidate.workspace(), command))?;
         doing("landing");
         claim.work.receipt.commit = Some(candidate.commit()?.as_str().into());
-        self.list.note(claim)?;
+        manager.list.save_work(claim)?;
         match pool.advance(&candidate) {
-            Err(error) if !self.has_landed(pool, claim)? => self.list.note(claim).and(Err(error.into())),
+            Err(error) if !manager.has_landed(pool, claim)? => {
+                manager.list.save_work(claim).and(Err(error.into()))
+            }
             _ => Ok(()),
         }
+    }
+
+    /// Runs the user's `command` at the top of `workspace`, and ends what it leaves running.
+    fn check(&self, workspace: &Workspace, command: &str, mark: ProcessMark) -> Result<Checked> {
+        let deadline = &self.deadline.restarted();
+        workspace.prepare_shell(&|| deadline.reached().is_some())?;
+        let (line, environment) = workspace.prepare_users_line(command)?;
+        let context = ProcessContext { cwd: workspace.root().into(), environment: Some(environment), mark };
+        let checked = check(&line, &context, deadline, &self.manager.list.home);
+        context.mark.kill();
+        let Checked { exit_code, mut output, .. } = checked?;
+        if exit_code != Some(0) {
+            let lacks_package = MISSING_PACKAGE.iter().any(|sign| output.contains(sign));
+            let notes = workspace.explain(&line, workspace.root(), &output, true);
+            for note in notes.into_iter().chain(lacks_package.then(|| ONLY_USERS_PACKAGES.into())) {
+                output = format!("{}\n{note}", output.trim_end());
+            }
+        }
+        Ok(Checked { command: command.into(), exit_code, output })
     }
 }

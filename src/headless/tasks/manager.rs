@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::claim::{Claim, Work};
-use super::landing::Checks;
+use super::landing::{Checks, Landing};
 use super::overlay::CONFIGURATION;
 use super::{Error, Outcome, Receipt, Result, Task, TaskList};
 use crate::base::fault::Fault;
@@ -24,7 +24,7 @@ pub struct TaskManager {
     pub(super) options: PoolOptions,
 }
 
-/// What finishing a task would meet now.
+/// What finishing a task would do now, and what prevents it.
 #[derive(Debug, Serialize)]
 pub struct Preflight {
     pub id: TaskId,
@@ -33,7 +33,7 @@ pub struct Preflight {
     pub files: Vec<String>,
     /// The commands that `finish` will run.
     pub checks: Vec<String>,
-    /// What stands in the way.
+    /// What has to be put right first.
     pub needs: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ impl TaskManager {
         Self { list, repo: repo.users_checkout(), options: PoolOptions::default() }
     }
 
-    /// Takes on the checkout's settings. Pi is asked only if there is a project configuration to trust.
+    /// Reads the checkout's settings. Pi is asked only if there is a project configuration to trust.
     pub fn configure(&mut self, runner: Option<&Runner>) -> Result<Project, Fault> {
         let root = self.repo.root();
         let project = match runner.filter(|_| CONFIGURATION.iter().any(|name| root.join(name).exists())) {
@@ -65,7 +65,7 @@ impl TaskManager {
         Ok(project)
     }
 
-    /// Moves to the checkout in which a task was started, as the user may be in its workspace.
+    /// Uses the checkout in which a task was started, as the user may be in its workspace.
     pub fn use_checkout_of(&mut self, id: &TaskId) -> Result<()> {
         self.repo = self.checkout(&self.list.started(id)?.1);
         Ok(())
@@ -88,7 +88,7 @@ impl TaskManager {
             claim => claim?,
         };
         let pool = self.pool(&claim.work);
-        let workspace = match self.held(&pool, id)? {
+        let workspace = match self.reopen(&pool, id)? {
             Some(workspace) => workspace,
             None => self.open_workspace(&pool, &mut claim)?.0,
         };
@@ -100,20 +100,14 @@ impl TaskManager {
     pub fn preflight(&self, id: &TaskId, checks: &Checks) -> Result<Preflight> {
         let (task, work) = self.list.started(id)?;
         let (pool, target) = (self.pool(&work), work.receipt.target);
-        let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
+        let workspace = self.reopen(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
         let (edits, commands) = (workspace.edits()?, checks.of(&task));
-        let (checks, admitted) =
-            (commands.as_ref().cloned().unwrap_or_default(), checks.admit(&task, &edits));
-        let steps = [commands.map(drop), admitted, pool.preflight(&edits, &target).map_err(Error::from)];
+        let allowed = checks.check_edits(&task, &edits);
+        let checks = commands.as_ref().cloned().unwrap_or_default();
+        let steps = [commands.map(drop), allowed, pool.preflight(&edits, &target).map_err(Error::from)];
         let needs = steps.into_iter().filter_map(|step| Some(Fault::from(step.err()?).to_string())).collect();
-        Ok(Preflight {
-            id: task.id,
-            workspace: workspace.root().into(),
-            target,
-            files: edits.files,
-            checks,
-            needs,
-        })
+        let (id, workspace) = (task.id, workspace.root().into());
+        Ok(Preflight { id, workspace, target, files: edits.files, checks, needs })
     }
 
     /// Lands a task that a person started. If that fails it stays in progress, and after a conflict
@@ -121,9 +115,10 @@ impl TaskManager {
     pub fn finish(&self, id: &TaskId, checks: &Checks, deadline: &Deadline) -> Result<Receipt> {
         let mut claim = self.list.reclaim(id)?;
         let pool = self.pool(&claim.work);
-        let workspace = self.held(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
+        let workspace = self.reopen(&pool, id)?.ok_or_else(|| Error::NotStarted(id.clone()))?;
         claim.work.programs().kill();
-        match self.land(&pool, &mut claim, &workspace, checks, deadline, &|_| ()) {
+        let landing = Landing { manager: self, pool: &pool, checks, deadline, doing: &|_| () };
+        match landing.run(&mut claim, &workspace) {
             Ok(()) => self.release(&pool, claim, Outcome::Landed, None),
             Err(error) => {
                 if matches!(error, Error::Check(_) | Error::Workspace(workspace::Error::Conflict { .. })) {
@@ -136,7 +131,8 @@ impl TaskManager {
 
     /// Settles the attempts whose workers are gone. One that cannot be settled stays for the next call.
     pub fn recover(&self) -> Result<()> {
-        let settled: Vec<_> = self.list.lapsed()?.into_iter().map(|claim| self.recover_one(claim)).collect();
+        let settled: Vec<_> =
+            self.list.claim_abandoned()?.into_iter().map(|claim| self.recover_one(claim)).collect();
         settled.into_iter().collect()
     }
 
@@ -151,14 +147,14 @@ impl TaskManager {
             return self.release(&pool, claim, Outcome::Landed, None).map(drop);
         }
         let why = match (claim.work.manual, claim.task.status) {
-            (true, super::Status::InProgress) => return self.list.note(&claim),
+            (true, super::Status::InProgress) => return self.list.save_work(&claim),
             (true, status) => format!("The task was set to {status}"),
             (false, _) => "Its worker died".to_owned(),
         };
         self.release(&pool, claim, Outcome::Returned, Some(why)).map(drop)
     }
 
-    /// Whether the move that the claim announced took place. If not, the claim forgets it.
+    /// Whether the target has the commit in the claim's receipt. If not, the commit is removed from the receipt.
     pub(super) fn has_landed(&self, pool: &Pool, claim: &mut Claim) -> Result<bool> {
         let Receipt { commit, target, .. } = &mut claim.work.receipt;
         let landed = match commit.clone().map(|commit| pool.contains(target, &commit.into())) {
@@ -180,23 +176,20 @@ impl TaskManager {
     }
 
     pub(super) fn owner(&self, task: &Task) -> Owner {
-        Owner {
-            run: self.list.name.as_str().into(),
-            child: task.id.as_str().into(),
-            description: task.title(),
-        }
+        let (run, child) = (self.list.name.as_str().into(), task.id.as_str().into());
+        Owner { run, child, description: task.title() }
     }
 
     fn hold_name(&self, id: &TaskId) -> String {
         format!("task {id} of {}", self.list.name)
     }
 
-    fn held(&self, pool: &Pool, id: &TaskId) -> Result<Option<Workspace>> {
+    fn reopen(&self, pool: &Pool, id: &TaskId) -> Result<Option<Workspace>> {
         Ok(pool.reopen(&self.hold_name(id))?)
     }
 
-    /// What earlier attempts left, oldest first.
-    fn kept(&self, pool: &Pool, task: &Task) -> Result<Vec<Change>> {
+    /// The changes that earlier attempts left, oldest first.
+    fn unlanded(&self, pool: &Pool, task: &Task) -> Result<Vec<Change>> {
         let (mut changes, owner) = (pool.changes()?, self.owner(task));
         changes.retain(|change| !change.applied && change.run == owner.run && change.child == owner.child);
         Ok(changes)
@@ -209,9 +202,10 @@ impl TaskManager {
         claim: &mut Claim,
     ) -> Result<(Workspace, Option<Vec<String>>)> {
         let tip = pool.snapshot_of_target(&claim.work.receipt.target)?;
-        let earlier = self.kept(pool, &claim.task)?.pop().map(|it| pool.snapshot_of(&it.id)).transpose()?;
+        let earlier =
+            self.unlanded(pool, &claim.task)?.pop().map(|it| pool.snapshot_of(&it.id)).transpose()?;
         claim.work.receipt.base = Some(tip.commit().as_str().into());
-        self.list.note(claim)?;
+        self.list.save_work(claim)?;
         let (name, owner) = (self.hold_name(&claim.task.id), self.owner(&claim.task));
         let workspace = pool.hold(&name, earlier.as_ref().unwrap_or(&tip), owner)?;
         let conflicts = earlier.map(|_| workspace.catch_up(&tip)).transpose()?;
@@ -226,9 +220,9 @@ impl TaskManager {
         outcome: Outcome,
         error: Option<String>,
     ) -> Result<Receipt> {
-        let workspace = self.held(pool, &claim.task.id)?;
+        let workspace = self.reopen(pool, &claim.task.id)?;
         if let Some(workspace) = &workspace {
-            self.overlay(&claim, workspace)?.lift()?;
+            self.overlay(&claim, workspace)?.remove()?;
         }
         let (owner, receipt) = (self.owner(&claim.task), &mut claim.work.receipt);
         (receipt.outcome, receipt.error) = (outcome, error);
@@ -241,14 +235,15 @@ impl TaskManager {
                 (workspace, _) => workspace.map(|workspace| workspace.abandon()).transpose().map(|_| None)?,
             };
             receipt.change = change.map(|change| change.id);
-            self.kept(pool, &claim.task)?.iter().try_for_each(|it| pool.mark_landed(&it.id).map(drop))?;
+            self.unlanded(pool, &claim.task)?.iter().try_for_each(|it| pool.mark_landed(&it.id).map(drop))?;
         } else {
-            let change = workspace.map(|workspace| workspace.finish()).transpose()?.flatten();
-            let change = change
-                .map_or_else(|| self.kept(pool, &claim.task).map(|mut it| it.pop()), |it| Ok(Some(it)))?;
+            let change = match workspace.map(|workspace| workspace.finish()).transpose()?.flatten() {
+                None => self.unlanded(pool, &claim.task)?.pop(),
+                change => change,
+            };
             (receipt.change, receipt.files) =
                 change.map_or_else(Default::default, |it| (Some(it.id), it.files));
         }
-        self.list.settle(claim)
+        self.list.end_claim(claim)
     }
 }

@@ -3,12 +3,13 @@
 //! The check's own shell is asked in the task's workspace, so builtins and the project's environment
 //! count. Where the answer could be different once the task is done, the program is taken to exist.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use super::{Result, Task};
+use super::attempt::{Attempt, NotLanded};
+use super::{Result, Scheduler, Task};
 use crate::base::fault::Fault;
-use crate::base::home::Home;
-use crate::headless::run::{Deadline, ProcessContext, check};
+use crate::base::home::without_dots;
+use crate::headless::run::{ProcessContext, check};
 use crate::text::shell::{self, Command, Word};
 
 /// After one of these programs, the rest of a line may find other programs, or not need them.
@@ -21,30 +22,35 @@ const INSTALLS: [&str; 4] = ["install", "ci", "sync", "venv"];
 /// Where a project's installed programs lie. No task adds to them, because they are not committed.
 const INSTALLED: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
 
-/// Why `task` could never pass the check `line` in `context`, a workspace of `checkout`.
-pub(super) fn missing(
-    line: &str,
-    task: &Task,
-    checkout: &Path,
-    context: &ProcessContext,
-    deadline: &Deadline,
-    home: &Home,
-) -> Result<Option<Fault>> {
-    for program in needed(line) {
-        let probe = format!("command -v -- '{}'", program.replace('\'', r"'\''"));
-        let is_missing = check(&probe, context, deadline, home)?.exit_code.is_some_and(|code| code != 0);
-        if !is_missing || could_create(task, &program, context)? {
-            continue;
+impl Attempt<'_> {
+    /// Fails if the task could never pass one of its checks in `context`.
+    pub(super) fn find_programs(&self, context: &ProcessContext) -> Result<(), NotLanded> {
+        let (Scheduler { manager, runner, options }, task) = (self.scheduler, &self.claim.task);
+        let deadline = runner.deadline();
+        for line in options.checks.of(task)? {
+            for program in needed(&line) {
+                let probe = format!("command -v -- '{}'", program.replace('\'', r"'\''"));
+                let code = check(&probe, context, &deadline, &manager.list.home)?.exit_code;
+                if code.is_some_and(|code| code != 0) && !could_create(task, &program, context)? {
+                    let why = missing(&line, &program, manager.repo.root());
+                    return Err(NotLanded::Uncheckable {
+                        why,
+                        shared: options.checks.commands.contains(&line),
+                    });
+                }
+            }
         }
-        let mut installed = INSTALLED.iter().map(|dir| format!("{dir}/{program}"));
-        let fix = match installed.find(|path| checkout.join(path).is_file()) {
-            Some(path) => format!("Name it as {path}."),
-            None => "Install it, or correct the check.".to_owned(),
-        };
-        let cause = format!("The check `{line}` needs the program {program}, which does not exist");
-        return Ok(Some(Fault::new(cause).with_fix(fix)));
+        Ok(())
     }
-    Ok(None)
+}
+
+fn missing(line: &str, program: &str, checkout: &Path) -> Fault {
+    let mut installed = INSTALLED.iter().map(|dir| format!("{dir}/{program}"));
+    let fix = match installed.find(|path| checkout.join(path).is_file()) {
+        Some(path) => format!("Name it as {path}."),
+        None => "Install it, or correct the check.".to_owned(),
+    };
+    Fault::new(format!("The check `{line}` needs the program {program}, which does not exist")).with_fix(fix)
 }
 
 /// The programs that have to exist before `line` starts: names, or paths from its directory.
@@ -109,14 +115,7 @@ fn could_create(task: &Task, program: &str, context: &ProcessContext) -> Result<
 
 /// `path` from `root` and without dots, unless it lies elsewhere.
 fn within(root: &Path, path: &Path) -> Option<PathBuf> {
-    let mut plain = PathBuf::new();
-    for part in root.join(path).components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    plain.strip_prefix(root).ok().map(Path::to_owned)
+    without_dots(&root.join(path)).strip_prefix(root).ok().map(Path::to_owned)
 }
 
 #[cfg(all(test, unix))]

@@ -1,6 +1,6 @@
 //! A [`Scheduler`] works the ready tasks side by side, until none is ready.
 //!
-//! One thread claims tasks and hears the [`TaskEvent`] of the workers, which have a thread each. They
+//! One thread claims tasks and receives the [`TaskEvent`]s of the workers, which have a thread each. They
 //! share one `Runner`, and with it the budget, the provider's quota and the user's interrupt.
 
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::attempt::Attempt;
 use super::claim::{Claim, Work};
-use super::history::History;
+use super::history::TaskRunRecord;
 use super::{Checks, Error, Outcome, Receipt, Result, Task, TaskManager};
 use crate::base::fault::Fault;
 use crate::base::ids::TaskId;
@@ -37,7 +37,7 @@ pub enum TaskEvent {
     Error(Fault),
 }
 
-/// How one task fared.
+/// The result of one task's attempt.
 #[derive(Debug, Clone, Serialize)]
 pub struct Report {
     pub id: TaskId,
@@ -50,10 +50,13 @@ pub struct Report {
 }
 
 impl Report {
+    fn new(task: &Task, receipt: Receipt, halts: bool) -> Self {
+        Self { id: task.id.clone(), title: task.title(), duration_ms: 0, receipt, halts }
+    }
+
     fn returned(task: &Task, why: Fault) -> Self {
-        let receipt =
-            Receipt { outcome: Outcome::Returned, error: Some(why.to_string()), ..Receipt::default() };
-        Self { id: task.id.clone(), title: task.title(), duration_ms: 0, receipt, halts: true }
+        let error = Some(why.to_string());
+        Self::new(task, Receipt { outcome: Outcome::Returned, error, ..Receipt::default() }, true)
     }
 }
 
@@ -64,7 +67,7 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    /// Pi would judge a workspace's trust by its path, so the checkout's decision is passed on.
+    /// Pi would judge a workspace's trust by its path, so the checkout's decision is tried on.
     pub fn new(
         manager: &'a TaskManager,
         mut runner: Runner,
@@ -79,12 +82,12 @@ impl<'a> Scheduler<'a> {
 
     /// A task is tried at most once, so one that is returned waits for the next run.
     pub fn run(&self, on_event: &mut dyn FnMut(&TaskEvent)) -> Vec<Report> {
-        let (mut reports, mut passed) = (Vec::new(), HashSet::new());
+        let (mut reports, mut tried) = (Vec::new(), HashSet::new());
         let (mut running, mut halted, mut looked) = (0, false, None::<Instant>);
-        let (post, inbox) = channel();
+        let (sender, receiver) = channel();
         let unrecorded = |error: &store::Error| tracing::warn!(%error, "the run is not fully recorded");
         let mut history =
-            History::open(&self.manager.list.home, self.manager.repo.root()).inspect_err(unrecorded);
+            TaskRunRecord::open(&self.manager.list.home, self.manager.repo.root()).inspect_err(unrecorded);
         let mut on_event = |event: &TaskEvent| {
             if let Ok(history) = &mut history {
                 history.on_event(event).inspect_err(unrecorded).ok();
@@ -94,11 +97,9 @@ impl<'a> Scheduler<'a> {
         std::thread::scope(|scope| {
             loop {
                 halted |= self.runner.interrupt.is_set();
-                if !halted
-                    && running < self.options.jobs
-                    && looked.is_none_or(|at| at.elapsed() >= LOOK_AGAIN)
-                {
-                    let (claim, unchecked) = self.next(&mut passed).unwrap_or_else(|error| {
+                let is_due = looked.is_none_or(|at| at.elapsed() >= LOOK_AGAIN);
+                if !halted && running < self.options.jobs && is_due {
+                    let (claim, unchecked) = self.next(&mut tried).unwrap_or_else(|error| {
                         on_event(&TaskEvent::Error(error.into()));
                         halted = true;
                         Default::default()
@@ -106,8 +107,8 @@ impl<'a> Scheduler<'a> {
                     reports.extend(unchecked);
                     if let Some(claim) = claim {
                         on_event(&TaskEvent::Claimed(claim.task.clone().into()));
-                        let post = post.clone();
-                        scope.spawn(move || self.work(claim, &post));
+                        let sender = sender.clone();
+                        scope.spawn(move || self.work(claim, &sender));
                         (running, looked) = (running + 1, None);
                         continue;
                     }
@@ -116,7 +117,7 @@ impl<'a> Scheduler<'a> {
                 if running == 0 {
                     break;
                 }
-                let Ok(event) = inbox.recv_timeout(LOOK_AGAIN) else { continue };
+                let Ok(event) = receiver.recv_timeout(LOOK_AGAIN) else { continue };
                 on_event(&event);
                 if let TaskEvent::Ended(report) = event {
                     (running, halted, looked) = (running - 1, halted || report.halts, None);
@@ -128,35 +129,30 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The next claim, and the ready tasks that could never land, on which no money is spent.
-    fn next(&self, passed: &mut HashSet<TaskId>) -> Result<(Option<Claim>, Vec<Report>)> {
+    fn next(&self, tried: &mut HashSet<TaskId>) -> Result<(Option<Claim>, Vec<Report>)> {
         if let Err(error) = self.manager.recover() {
             tracing::warn!(%error, "a dead worker's task is not settled");
         }
         let (work, mut unchecked) =
             (Work::new(self.manager.repo.root().into(), &self.options.target, false), Vec::new());
-        let claim = self.manager.list.claim_next(&work, passed, |task| {
+        let claim = self.manager.list.claim_next(&work, tried, |task| {
             let refuse = |error: Error| unchecked.push(Report::returned(task, error.into()));
             self.options.checks.of(task).map_err(refuse).is_ok()
         })?;
-        passed.extend(unchecked.iter().map(|it| &it.id).chain(claim.iter().map(|it| &it.task.id)).cloned());
+        tried.extend(unchecked.iter().map(|it| &it.id).chain(claim.iter().map(|it| &it.task.id)).cloned());
         Ok((claim, unchecked))
     }
 
-    fn work(&self, claim: Claim, post: &Sender<TaskEvent>) {
+    fn work(&self, claim: Claim, sender: &Sender<TaskEvent>) {
         let (task, started) = (claim.task.clone(), Instant::now());
-        let watch = |progress| drop(post.send(TaskEvent::Progress(task.id.clone(), progress)));
-        let report = match catch_unwind(AssertUnwindSafe(|| {
-            Attempt { scheduler: self, claim, watch: &watch }.run()
-        })) {
-            Ok(Ok((receipt, halts))) => {
-                Report { id: task.id.clone(), title: task.title(), duration_ms: 0, receipt, halts }
-            }
+        let watch = |progress| drop(sender.send(TaskEvent::Progress(task.id.clone(), progress)));
+        let attempt = Attempt { scheduler: self, claim, watch: &watch };
+        let mut report = match catch_unwind(AssertUnwindSafe(|| attempt.run())) {
+            Ok(Ok((receipt, halts))) => Report::new(&task, receipt, halts),
             Ok(Err(error)) => Report::returned(&task, error.into()),
             Err(_) => Report::returned(&task, Fault::new("Internal error in pi-recursive")),
         };
-        post.send(TaskEvent::Ended(
-            Report { duration_ms: started.elapsed().as_millis() as u64, ..report }.into(),
-        ))
-        .ok();
+        report.duration_ms = started.elapsed().as_millis() as u64;
+        sender.send(TaskEvent::Ended(report.into())).ok();
     }
 }

@@ -79,8 +79,7 @@ impl Task {
     /// The start of the first line, safe to print.
     pub fn title(&self) -> String {
         let line = self.body.trim_start().lines().next().unwrap_or_default().trim_end();
-        let end = line.char_indices().nth(TITLE_LENGTH).map_or(line.len(), |(at, _)| at);
-        line[..end].replace(char::is_control, " ") + if end < line.len() { "…" } else { "" }
+        crate::text::shorten(line, TITLE_LENGTH).replace(char::is_control, " ")
     }
 
     /// The title, all of the body that the title does not hold, and the id.

@@ -110,14 +110,8 @@ fn task_of(value: &RawValue) -> Result<Task, String> {
     fields.retain(|_, value| !value.is_null());
     let mut task = Task::deserialize(&fields).map_err(|error| {
         let is_bad = |field: &(String, Value)| Task::deserialize(&Map::from_iter([field.clone()])).is_err();
-        format!(
-            "{error}{}",
-            fields
-                .clone()
-                .into_iter()
-                .find(is_bad)
-                .map_or(String::new(), |(name, _)| format!(" (in {name})"))
-        )
+        let name = fields.clone().into_iter().find(is_bad).map(|(name, _)| format!(" (in {name})"));
+        format!("{error}{}", name.unwrap_or_default())
     })?;
     for id in std::iter::once(&mut task.id).chain(&mut task.blocked_by) {
         *id = id.as_str().trim().into();

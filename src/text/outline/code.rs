@@ -3,10 +3,9 @@
 //! The [`Walk`] keeps its own stack of [`Frame`]s instead of recursing, so no nesting in the input
 //! can overflow the thread's stack.
 
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+use tree_sitter::{Node, Parser, Tree};
 
 use super::document::Symbol;
 use super::language::{Language, Role};
@@ -69,13 +68,8 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn parse(&mut self) -> Result<Tree, &'static str> {
-        let (bytes, deadline) = (self.plain, self.deadline);
-        let mut progress = |_: &ParseState| {
-            if Instant::now() > deadline { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        let options = Some(ParseOptions::new().progress_callback(&mut progress));
         let tree =
-            self.parser.parse_with_options(&mut |at, _| bytes.get(at..).unwrap_or_default(), None, options);
+            crate::text::syntax_tree::parse(&mut self.parser, self.plain, || Instant::now() > self.deadline);
         tree.ok_or("it takes too long to parse")
     }
 

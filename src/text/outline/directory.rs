@@ -56,7 +56,7 @@ impl Directory {
     }
 
     /// The path that the caller would type.
-    pub fn name_of(&self, relative: &str) -> String {
+    fn name_of(&self, relative: &str) -> String {
         match self.name.as_str() {
             "" | "." | "./" => relative.to_owned(),
             name => format!("{}/{relative}", name.trim_end_matches('/')),

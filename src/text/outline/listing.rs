@@ -17,18 +17,13 @@ pub(super) fn of_document(document: &Document) -> String {
     let fitting =
         (1..=deepest).rev().find(|&level| outline(document, level).len() <= MAX_OUTPUT).unwrap_or(0);
     // A lone class says little without its members, even if not all of them fit.
-    let level = if fitting < deepest && outline(document, fitting).len() < MAX_OUTPUT / 20 {
-        fitting + 1
-    } else {
-        fitting
-    };
+    let level =
+        fitting + usize::from(fitting < deepest && outline(document, fitting).len() < MAX_OUTPUT / 20);
     let mut text = bounded(outline(document, level), MAX_OUTPUT);
     let hidden = document.symbols.iter().filter(|symbol| symbol.level > level).count();
     if hidden > 0 {
-        text += &format!(
-            "[{} left out; ask for one by name, or for what encloses it]\n",
-            plural(hidden, "nested symbol")
-        );
+        let hidden = plural(hidden, "nested symbol");
+        text += &format!("[{hidden} left out; ask for one by name, or for what encloses it]\n");
     }
     text
 }
@@ -61,10 +56,8 @@ pub(super) fn of_directory(directory: &Directory) -> String {
         text += &left_out(directory, shown);
     }
     if directory.others > 0 {
-        text += &format!(
-            "[{} left out: unknown language, link or unreadable]\n",
-            plural(directory.others, "other file")
-        );
+        let others = plural(directory.others, "other file");
+        text += &format!("[{others} left out: unknown language, link or unreadable]\n");
     }
     text
 }

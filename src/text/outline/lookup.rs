@@ -12,8 +12,8 @@ use super::naming::segments;
 use super::{Error, MAX_OUTPUT};
 use crate::text::split::cut;
 
-/// For the places of matches whose source no longer fits.
-const MAX_PLACES_BYTES: usize = 3000;
+/// For the locations of matches whose source no longer fits.
+const MAX_LOCATIONS_BYTES: usize = 3000;
 const KEYWORDS: [&str; 11] =
     ["class", "def", "enum", "fn", "func", "function", "impl", "interface", "struct", "trait", "type"];
 const MAX_NEAR_NAMES: usize = 8;
@@ -111,16 +111,16 @@ impl<'a> Query<'a> {
         if name.contains(&wanted) || (name.len() * 2 > wanted.len() && wanted.contains(&name)) {
             return Some(gap);
         }
-        (gap <= most)
-            .then(|| edit_distance(&wanted, &name))
-            .filter(|&edits| edits <= most && edits < name.len())
+        let edits =
+            (gap <= most).then(|| strsim::generic_levenshtein(&Vec::from(&*wanted), &Vec::from(&*name)));
+        edits.filter(|&edits| edits <= most && edits < name.len())
     }
 }
 
 #[derive(Default)]
 struct Found {
     sources: String,
-    places: String,
+    locations: String,
     near: BTreeSet<(usize, String)>,
 }
 
@@ -149,14 +149,14 @@ impl Found {
             if indented.is_empty() || indented.ends_with('\n') { indented.len() } else { symbol.lead };
         let end = symbol.bytes.end + usize::from(text[symbol.bytes.end..].starts_with(';'));
         let source = text[start..end].trim_end();
-        let place = format!("{}:{}", document.name, document.line_range(start..end));
-        if !self.sources.is_empty() && self.sources.len() + place.len() + source.len() > MAX_OUTPUT {
-            self.places += &format!("  {place} {}\n", symbol.signature);
+        let location = format!("{}:{}", document.name, document.line_range(start..end));
+        if !self.sources.is_empty() && self.sources.len() + location.len() + source.len() > MAX_OUTPUT {
+            self.locations += &format!("  {location} {}\n", symbol.signature);
             return;
         }
         let shown = cut(source, MAX_OUTPUT).first().copied().unwrap_or_default();
         let gap = if self.sources.is_empty() { "" } else { "\n" };
-        self.sources += &format!("{gap}{place}\n{}\n", shown.trim_end());
+        self.sources += &format!("{gap}{location}\n{}\n", shown.trim_end());
         if shown.len() < source.len() {
             let rest = document.line_range(start + shown.len()..end);
             self.sources +=
@@ -165,12 +165,12 @@ impl Found {
     }
 
     fn is_full(&self) -> bool {
-        self.places.len() > MAX_PLACES_BYTES
+        self.locations.len() > MAX_LOCATIONS_BYTES
     }
 
     fn finish(self, name: &str, query: &Query, unread: usize) -> Result<String, Error> {
         let is_full = self.is_full();
-        let Self { mut sources, places, near } = self;
+        let Self { mut sources, locations, near } = self;
         if sources.is_empty() {
             let near = near.into_iter().take(MAX_NEAR_NAMES).map(|(_, name)| name).collect();
             return Err(Error::NoSymbol {
@@ -180,8 +180,8 @@ impl Found {
                 unread,
             });
         }
-        if !places.is_empty() {
-            sources += &format!("\n[More matches, left out for length]\n{places}");
+        if !locations.is_empty() {
+            sources += &format!("\n[More matches, left out for length]\n{locations}");
         }
         if is_full {
             sources += "[The search stopped here; qualify the name or narrow the path]\n";
@@ -191,16 +191,4 @@ impl Found {
         }
         Ok(sources)
     }
-}
-
-fn edit_distance(from: &str, to: &str) -> usize {
-    let mut row: Vec<_> = (0..=to.len()).collect();
-    for (done, old) in from.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], done + 1);
-        for (at, new) in to.bytes().enumerate() {
-            let best = (diagonal + usize::from(old != new)).min(row[at] + 1).min(row[at + 1] + 1);
-            diagonal = std::mem::replace(&mut row[at + 1], best);
-        }
-    }
-    row[to.len()]
 }

@@ -18,8 +18,7 @@ mod signature;
 
 use std::path::Path;
 
-use directory::Directory;
-pub use directory::Gate;
+use directory::{Directory, Gate};
 use document::Document;
 pub use error::Error;
 
@@ -33,7 +32,12 @@ pub fn read(path: &Path, shown_as: &str, symbol: Option<&str>) -> Result<String,
 }
 
 /// As [`read`], leaving out the files of a directory that `gate` refuses.
-pub fn read_gated(path: &Path, shown_as: &str, symbol: Option<&str>, gate: Gate) -> Result<String, Error> {
+pub(crate) fn read_gated(
+    path: &Path,
+    shown_as: &str,
+    symbol: Option<&str>,
+    gate: Gate,
+) -> Result<String, Error> {
     let symbol = symbol.map(str::trim).filter(|symbol| !symbol.is_empty());
     if path.is_dir() {
         let directory = Directory::list(path, shown_as, gate)?;

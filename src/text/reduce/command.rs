@@ -1,6 +1,6 @@
 //! Decides from a command line whether its output may be reduced, and by which rules.
 //!
-//! A [`Plan`] exists only if nothing that reaches the model was asked for as data. The table in
+//! A [`RuleChoice`] exists only if nothing that reaches the model was asked for as data. The table in
 //! `rules/commands.toml` says which commands print data and which tools the others run.
 
 use std::collections::BTreeMap;
@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::pattern::{Patterns, Subject};
+use super::pattern::{Patterns, TrimmedLine};
 use super::rules::{Candidate, Rules};
-use super::select::Run;
+use super::select::RunFacts;
 use crate::text::shell::{self, Command, Output};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -64,13 +64,13 @@ impl Names {
     }
 }
 
-pub struct Plan {
+pub struct RuleChoice {
     pub rules: Vec<Candidate>,
     /// The model wrote the very code that prints, so it wants all that a result can hold.
     printed: bool,
 }
 
-impl Plan {
+impl RuleChoice {
     pub fn of(line: &str) -> Option<Self> {
         let table = &*TABLE;
         let (mut names, mut runs_program, mut runs_inline, mut runs_unknown) =
@@ -106,7 +106,7 @@ impl Plan {
         })
     }
 
-    pub fn applies(&self, run: Run) -> bool {
+    pub fn applies(&self, run: RunFacts) -> bool {
         run.overflows || !self.printed
     }
 }
@@ -172,7 +172,7 @@ impl Table {
 }
 
 fn fits(forms: &Patterns, words: &[&str]) -> bool {
-    !forms.is_empty() && Subject::new(&words.join(" ")).is_some_and(|line| forms.fit(&line))
+    !forms.is_empty() && TrimmedLine::new(&words.join(" ")).is_some_and(|line| forms.fit(&line))
 }
 
 /// `./node_modules/.bin/jest`, `jest@29` and `jest.js` are `jest`; `python3.12` is `python`.

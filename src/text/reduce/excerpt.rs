@@ -8,10 +8,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::listed;
-use super::pattern::Subject;
+use super::pattern::TrimmedLine;
 use super::pi_text::{MAX_BYTES, MAX_LINES};
 use super::rules::Rules;
-use super::similar::{History, NewValues};
+use super::similar::{NewValues, ShapeCounts};
 
 /// The memory at which the excerpt is cut down to what a result can hold.
 const HELD_BYTES: usize = 1 << 20;
@@ -76,6 +76,7 @@ impl Line {
 pub struct Excerpt {
     lines: Vec<Line>,
     texts: String,
+    pub shapes: ShapeCounts,
     /// Lines of this order or worse can no longer fit.
     floor: Option<(Reverse<Rank>, u64)>,
     /// The index of the latest report.
@@ -85,7 +86,7 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    pub fn add(&mut self, line: Line, text: &str, history: &History) {
+    pub fn add(&mut self, line: Line, text: &str) {
         if self.floor.is_some_and(|floor| line.order() >= floor) {
             return;
         }
@@ -93,7 +94,7 @@ impl Excerpt {
         self.texts.push_str(text);
         self.lines.push(Line { span: start..self.texts.len(), ..line });
         if self.texts.len() + size_of_val(self.lines.as_slice()) > HELD_BYTES {
-            self.settle(history);
+            self.sort_and_merge();
             // Merging alone is enough for any output that fits in a result.
             if self.lines.iter().map(Line::memory).sum::<usize>() > HELD_BYTES / 2 {
                 self.fit(2 * MAX_BYTES);
@@ -115,8 +116,8 @@ impl Excerpt {
     }
 
     /// `total` is the number of lines in the output.
-    pub fn render(mut self, total: u64, max_bytes: Option<usize>, history: &History) -> String {
-        self.settle(history);
+    pub fn render(mut self, total: u64, max_bytes: Option<usize>) -> String {
+        self.sort_and_merge();
         self.remove_repeats();
         self.remove_empty_headings();
         if let Some(max_bytes) = max_bytes {
@@ -157,7 +158,7 @@ impl Excerpt {
     fn remove_repeats(&mut self) {
         let text = |line: &Line| &self.texts[line.span.clone()];
         let stutters =
-            |text| Subject::new(text).is_some_and(|line| Rules::named("general").stutter.fit(&line));
+            |text| TrimmedLine::new(text).is_some_and(|line| Rules::named("general").stutter.fit(&line));
         let mut above = (0, "");
         self.lines.retain(|line| {
             let is_equal =
@@ -197,8 +198,8 @@ impl Excerpt {
     }
 
     /// Puts the lines in order, each once at its best rank, without those whose values proved usual.
-    fn settle(&mut self, history: &History) {
-        self.lines.retain(|line| line.new_values.is_none_or(|new| history.stands_out(new)));
+    fn sort_and_merge(&mut self) {
+        self.lines.retain(|line| line.new_values.is_none_or(|new| self.shapes.stands_out(new)));
         self.lines.retain(|line| !line.preview || line.index >= self.reported);
         self.lines.sort_by_key(|line| line.index);
         self.lines.dedup_by(|later, first| {

@@ -74,8 +74,8 @@ pub fn shortened(line: &str) -> Cow<'_, str> {
     if line.len() <= LONG_BYTES {
         return line.into();
     }
-    let (start, end) = (line.floor_char_boundary(END_BYTES), line.ceil_char_boundary(line.len() - END_BYTES));
-    with_gap(&line[..start], end - start, &line[end..]).into()
+    let (start, end) = text::ends(line, END_BYTES);
+    with_gap(start, line.len() - start.len() - end.len(), end).into()
 }
 
 fn with_gap(start: &str, bytes: usize, end: &str) -> String {

@@ -4,7 +4,7 @@
 //! index, so that a line costs about the same however many rules there are. The index is built again
 //! when a line shows that a further tool is running.
 
-use super::pattern::{Index, Patterns, Subject};
+use super::pattern::{Index, Patterns, TrimmedLine};
 use super::rules::{Candidate, Rules};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Scope {
         }
     }
 
-    fn next(&mut self, line: &Subject) -> Option<Action> {
+    fn next(&mut self, line: &TrimmedLine) -> Option<Action> {
         let is_second = std::mem::take(&mut self.just_opened);
         if let Some((rules, Some(section))) = self.open.map(|at| &self.sections[at])
             && (!is_second || rules.then.is_empty() || rules.then.fit(line))
@@ -136,19 +136,19 @@ impl Matcher {
         self.tools.open.is_some_and(|at| self.tools.sections[at].0.repeats)
     }
 
-    pub fn recalls(&self, line: &Subject) -> bool {
+    pub fn recalls(&self, line: &TrimmedLine) -> bool {
         self.recall.find(line).is_some()
     }
 
-    pub fn reports(&self, line: &Subject) -> bool {
+    pub fn reports(&self, line: &TrimmedLine) -> bool {
         self.report.find(line).is_some()
     }
 
-    pub fn is_passed_test(&self, line: &Subject) -> bool {
+    pub fn is_passed_test(&self, line: &TrimmedLine) -> bool {
         self.passed.find(line).is_some()
     }
 
-    pub fn next(&mut self, line: &Subject) -> Action {
+    pub fn next(&mut self, line: &TrimmedLine) -> Action {
         if self.signs.find(line).is_some() {
             let mut candidates = std::mem::take(&mut self.candidates);
             candidates.iter_mut().for_each(|one| one.confirmed |= one.rules.signs.fit(line));

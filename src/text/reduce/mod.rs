@@ -31,10 +31,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::base::home::Home;
-use command::Plan;
+use crate::base::threads::panic_text;
+use command::RuleChoice;
 use pi_text::{MAX_BYTES, MAX_LINES, PiText};
-use saved::{Follower, Saved};
-use select::{Run, Selector};
+use saved::{GrowingFile, Saved};
+use select::{RunFacts, Selector};
 
 /// Output below this size is read faster than a second look at the saved file would be.
 const SHORT_BYTES: u64 = 1024;
@@ -98,19 +99,20 @@ impl Reducer {
         mut input: impl Read,
         mut output: impl Write,
     ) -> io::Result<()> {
-        let prepared =
-            self.attempt(|| Plan::of(command).map(|plan| Ok((plan, Saved::new(&self.home)?))).transpose());
-        let Some((plan, mut saved)) = prepared else {
+        let prepared = self.attempt(|| {
+            RuleChoice::of(command).map(|choice| Ok((choice, Saved::new(&self.home)?))).transpose()
+        });
+        let Some((choice, mut saved)) = prepared else {
             return io::copy(&mut input, &mut output).map(drop);
         };
         let interrupted = exit_code.is_some_and(|code| code >= FIRST_ABNORMAL_EXIT);
         let (mut size, mut lines, mut chunk) = (0, 0, vec![0; 1 << 16]);
         let (path, file) = (&saved.path, &mut saved.file);
         let select = |overflows, grown| {
-            let run = Run { overflows, interrupted };
+            let run = RunFacts { overflows, interrupted };
             self.attempt(|| {
-                let output = Follower { file: File::open(path)?, grown };
-                if plan.applies(run) { select(&plan, run, output, "", path) } else { Ok(None) }
+                let output = GrowingFile { file: File::open(path)?, grown };
+                if choice.applies(run) { select(&choice, run, output, "", path) } else { Ok(None) }
             })
         };
         let (unsaved, text, overflows) = thread::scope(|scope| {
@@ -154,8 +156,8 @@ impl Reducer {
             return Ok(None);
         }
         let abnormal = text.exit_code.is_some_and(|code| code >= FIRST_ABNORMAL_EXIT);
-        let run = Run { overflows: full_output.is_some(), interrupted: abnormal || text.stopped };
-        let Some(plan) = Plan::of(result.command).filter(|plan| plan.applies(run)) else {
+        let run = RunFacts { overflows: full_output.is_some(), interrupted: abnormal || text.stopped };
+        let Some(choice) = RuleChoice::of(result.command).filter(|choice| choice.applies(run)) else {
             return Ok(None);
         };
         let mut saved = Saved::new(&self.home)?;
@@ -163,13 +165,13 @@ impl Reducer {
             Some(path) => thread::scope(|scope| {
                 let copy = thread::Builder::new()
                     .spawn_scoped(scope, || io::copy(&mut File::open(path)?, &mut saved.file))?;
-                let reduced = select(&plan, run, File::open(path)?, text.status, &saved.path)?;
+                let reduced = select(&choice, run, File::open(path)?, text.status, &saved.path)?;
                 io::Result::Ok((copy.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?, reduced))
             })?,
             None => {
                 let bytes = text.output.as_bytes();
                 saved.file.write_all(bytes)?;
-                (bytes.len() as u64, select(&plan, run, bytes, text.status, &saved.path)?)
+                (bytes.len() as u64, select(&choice, run, bytes, text.status, &saved.path)?)
             }
         };
         Ok(reduced.filter(|text| is_better(text, size, run.overflows)).inspect(|_| saved.keep()))
@@ -180,10 +182,7 @@ impl Reducer {
         let error = match panic::catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(value)) => return value,
             Ok(Err(error)) => format!("could not read or save the full output: {error}"),
-            Err(panic) => {
-                let message = panic.downcast_ref::<String>().map(String::as_str);
-                format!("the reducer panicked: {}", message.or(panic.downcast_ref().copied()).unwrap_or("?"))
-            }
+            Err(panic) => format!("the reducer panicked: {}", panic_text(&*panic).unwrap_or("?")),
         };
         self.stats.lock().last_error = Some(error);
         None
@@ -199,8 +198,8 @@ impl Reducer {
 
 /// The selected lines, Pi's `status` line and the path.
 fn select(
-    plan: &Plan,
-    run: Run,
+    choice: &RuleChoice,
+    run: RunFacts,
     output: impl Read,
     status: &str,
     saved: &Path,
@@ -209,8 +208,8 @@ fn select(
     let footer = format!("{separator}{status}{separator}[Full output: {}]", saved.display());
     let room = MAX_BYTES.saturating_sub(footer.len());
     // An output that overflows may still fit once its noise is gone, and then nothing else is folded.
-    let mut whole = Some(Selector::new(&plan.rules, Run { overflows: false, ..run }));
-    let mut folded = run.overflows.then(|| Selector::new(&plan.rules, run));
+    let mut whole = Some(Selector::new(&choice.rules, RunFacts { overflows: false, ..run }));
+    let mut folded = run.overflows.then(|| Selector::new(&choice.rules, run));
     let has_feed = lines::for_each(output, run.overflows, |line, overwritten| {
         if let Some(whole) = &mut whole {
             whole.push(line, overwritten);

@@ -23,12 +23,12 @@ impl Patterns {
         self.0.is_empty()
     }
 
-    pub fn fit(&self, line: &Subject) -> bool {
+    pub fn fit(&self, line: &TrimmedLine) -> bool {
         self.0.iter().any(|pattern| pattern.matches(line))
     }
 }
 
-/// Many lists of patterns, each with a meaning. A few of a line's bytes turn most patterns away
+/// Many lists of patterns, each with a meaning. A few of a line's bytes rule out most patterns
 /// before any is tried.
 pub struct Index<'a, T>(Vec<Block<'a, T>>);
 
@@ -52,7 +52,7 @@ impl<'a, T: Copy> Index<'a, T> {
 
     /// The meaning of the first pattern that matches.
     #[inline]
-    pub fn find(&self, line: &Subject) -> Option<T> {
+    pub fn find(&self, line: &TrimmedLine) -> Option<T> {
         for block in &self.0 {
             let allowed =
                 |probe: usize| block.wanted[probe][usize::from(line.probes[probe])] | block.any[probe];
@@ -120,13 +120,13 @@ fn pieces(mut source: &str) -> Vec<Piece> {
 }
 
 /// A line, trimmed once for all the patterns that it meets.
-pub struct Subject<'a> {
+pub struct TrimmedLine<'a> {
     indented: &'a [u8],
     trimmed: &'a [u8],
     probes: [u8; PROBES],
 }
 
-impl<'a> Subject<'a> {
+impl<'a> TrimmedLine<'a> {
     /// `None` for a blank line.
     pub fn new(line: &'a str) -> Option<Self> {
         let indented = line.as_bytes().trim_ascii_end();
@@ -175,7 +175,7 @@ impl Pattern {
         [first, at(1), at(3), back(0), back(1), after_file]
     }
 
-    fn matches(&self, line: &Subject) -> bool {
+    fn matches(&self, line: &TrimmedLine) -> bool {
         let text = if self.anchored { line.indented } else { line.trimmed };
         let Some(mut rest) = strip(&self.start, text) else { return false };
         let Some((ending, middle)) = self.after_stars.split_last() else { return rest.is_empty() };

@@ -1,6 +1,6 @@
 //! The private copy of a command's full output.
 //!
-//! A [`Saved`] file lasts only if a result names it. A [`Follower`] reads one while it is still being
+//! A [`Saved`] file lasts only if a result names it. A [`GrowingFile`] reads one while it is still being
 //! written, so that a long output is saved and reduced at the same time.
 
 use std::fs::{self, File};
@@ -37,13 +37,13 @@ impl Drop for Saved {
     }
 }
 
-pub struct Follower {
+pub struct GrowingFile {
     pub file: File,
     /// Has a message when the file has grown, and closes when it is complete.
     pub grown: Receiver<()>,
 }
 
-impl Read for Follower {
+impl Read for GrowingFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.file.read(buffer)? {

@@ -7,15 +7,15 @@
 
 use super::excerpt::{Excerpt, Level, Line, Rank};
 use super::matcher::{Action, Matcher};
-use super::pattern::Subject;
+use super::pattern::TrimmedLine;
 use super::rules::Candidate;
-use super::similar::{History, Severity, Shape};
+use super::similar::{Severity, Shape};
 
 /// A shorter run of routine lines is shown whole.
 const MIN_RUN: usize = 8;
 /// Lines shown on each side of an error, and at the end.
 const CONTEXT: usize = 3;
-/// The most lines of detail, such as a diff, that one error shields from folding.
+/// The most lines of detail, such as a diff, that are shown unfolded after one error.
 const MAX_DETAIL: usize = 400;
 /// In output that overflows: how many lines of one shape are shown before the others become routine.
 const PLAIN_SAMPLES: u64 = 2;
@@ -27,7 +27,7 @@ const FINDING_SAMPLES: u64 = 1000;
 
 /// What is known of the command's run before its output is read.
 #[derive(Debug, Clone, Copy)]
-pub struct Run {
+pub struct RunFacts {
     /// The output is more than a tool result can hold.
     pub overflows: bool,
     /// The command was cut short, so its last lines tell where, even if they are noise otherwise.
@@ -35,9 +35,8 @@ pub struct Run {
 }
 
 pub struct Selector {
-    run: Run,
+    run: RunFacts,
     matcher: Matcher,
-    history: History,
     excerpt: Excerpt,
     count: u64,
     /// The latest lines that no rule dropped, and how many in a row were routine.
@@ -57,11 +56,10 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(tools: &[Candidate], run: Run) -> Self {
+    pub fn new(tools: &[Candidate], run: RunFacts) -> Self {
         Self {
             run,
             matcher: Matcher::new(tools.to_vec()),
-            history: History::default(),
             excerpt: Excerpt::default(),
             count: 0,
             recent: Recent::default(),
@@ -82,7 +80,7 @@ impl Selector {
     pub fn push(&mut self, text: &str, overwritten: bool) {
         let index = self.count;
         self.count += 1;
-        let action = Subject::new(text).map_or(Action::Blank, |line| self.apply_rules(index, &line));
+        let action = TrimmedLine::new(text).map_or(Action::Blank, |line| self.apply_rules(index, &line));
         let action = match action {
             Action::Drop => return self.dropped.push(index, text),
             // A row of bare values is data from a file with old line ends, unless it gives a percentage.
@@ -94,12 +92,12 @@ impl Selector {
         } else if action == Action::Keep
             && let Some((at, title)) = self.title.last()
         {
-            self.excerpt.add(Line::new(at, Rank::Error), title, &self.history);
+            self.excerpt.add(Line::new(at, Rank::Error), title);
             self.title.held = 0;
         }
         let shape = Shape::of(text);
         let (before, new_values) =
-            if action == Action::Blank { (0, None) } else { self.history.record(&shape) };
+            if action == Action::Blank { (0, None) } else { self.excerpt.shapes.record(&shape) };
         let is_error = shape.severity == Severity::Error;
         if matches!(action, Action::Heading | Action::Chapter) && shape.severity == Severity::Plain {
             return self.push_heading(index, text, action);
@@ -132,7 +130,7 @@ impl Selector {
             let rank = if is_error { Rank::Error } else { Rank::Notable }.max(detail.unwrap_or(Rank::Plain));
             self.previewed |= preview;
             self.end_run(1);
-            return self.excerpt.add(Line { repeat, preview, ..Line::new(index, rank) }, text, &self.history);
+            return self.excerpt.add(Line { repeat, preview, ..Line::new(index, rank) }, text);
         }
         if let Some(rank) = own.max(detail) {
             self.end_run(if is_error && !self.after_progress { CONTEXT } else { 1 });
@@ -142,15 +140,11 @@ impl Selector {
             if own.is_some() && (is_error || action == Action::Keep) {
                 self.detail = Some((rank, 0));
             }
-            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text, &self.history);
+            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text);
         } else {
             self.routine += 1;
             if new_values.is_some() && action != Action::Fold {
-                self.excerpt.add(
-                    Line { new_values, repeat, ..Line::new(index, Rank::Notable) },
-                    text,
-                    &self.history,
-                );
+                self.excerpt.add(Line { new_values, repeat, ..Line::new(index, Rank::Notable) }, text);
             }
         }
         self.after_progress = action == Action::Fold;
@@ -171,18 +165,18 @@ impl Selector {
             let ending = self.recent.latest().take_while(|(index, _)| index + MIN_RUN as u64 >= self.count);
             self.show_recent(ending.count(), Rank::Ending);
         }
-        self.excerpt.render(self.count, self.run.overflows.then_some(max_bytes), &self.history)
+        self.excerpt.render(self.count, self.run.overflows.then_some(max_bytes))
     }
 
     /// The excerpt decides on it, once it is known what stands below.
     fn push_heading(&mut self, index: u64, text: &str, action: Action) {
         let level = if action == Action::Chapter { Level::Chapter } else { Level::Heading };
-        self.excerpt.add(Line { level, ..Line::new(index, Rank::Plain) }, text, &self.history);
+        self.excerpt.add(Line { level, ..Line::new(index, Rank::Plain) }, text);
         self.dropped.push(index, text);
     }
 
     /// What the rules say of this line, after doing what they say of the lines above it.
-    fn apply_rules(&mut self, index: u64, line: &Subject) -> Action {
+    fn apply_rules(&mut self, index: u64, line: &TrimmedLine) -> Action {
         let action = self.matcher.next(line);
         if let Some((at, above)) = self.dropped.last()
             && at + 1 == index
@@ -191,7 +185,7 @@ impl Selector {
             let rank = self.detail.map_or(Rank::Notable, |(rank, _)| rank);
             // Source that only a caret recalls is the same for failures with one cause.
             let recalled = Line { repeat: action == Action::Drop, ..Line::new(at, rank) };
-            self.excerpt.add(recalled, above, &self.history);
+            self.excerpt.add(recalled, above);
         }
         if self.previewed && self.matcher.reports(line) {
             self.previewed = false;
@@ -204,7 +198,7 @@ impl Selector {
     }
 
     /// Takes back the lines above a passed test that are titles by a rule, or each indented one step less.
-    fn withdraw_titles(&mut self, mut index: u64, test: &Subject, action: Action) {
+    fn withdraw_titles(&mut self, mut index: u64, test: &TrimmedLine, action: Action) {
         let mut depth = test.indent();
         while let Some((at, title)) = self.recent.last()
             && at + 1 == index
@@ -242,7 +236,7 @@ impl Selector {
     fn show_recent(&mut self, lines: usize, rank: Rank) {
         for (index, text) in self.recent.latest().take(lines) {
             let repeat = self.matcher.in_repeat();
-            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text, &self.history);
+            self.excerpt.add(Line { repeat, ..Line::new(index, rank) }, text);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Tells routine lines from new ones, in output of any tool.
 //!
 //! A line's [`Shape`] is its words and punctuation without its values, which are the words that
-//! hold a digit. [`History`] counts the shapes. It also watches each place in a shape for values:
+//! hold a digit. [`ShapeCounts`] counts the shapes. It also watches each place in a shape for values:
 //! where there are only a few, as for a status code, the first line with each is worth showing.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
 const MAX_SHAPES: usize = 4096;
-const MAX_PLACES: usize = 16;
+const MAX_VALUES: usize = 16;
 /// A place with more values than this is a counter or a clock.
 const FEW_VALUES: usize = 8;
 const FAILURE_SIGNS: [char; 7] = ['●', '✗', '✘', '✖', '✕', '×', '❌'];
@@ -25,7 +25,7 @@ const ERROR_WORDS: &[&[u8; 8]] = &[
 const WARNING_WORDS: &[&[u8; 8]] =
     &[b"deprecat", b"not     ", b"timeout ", b"warn    ", b"warning ", b"warnings"];
 
-/// Turns nearly every other word away at one look.
+/// Rules out nearly every word that is in neither list with one lookup.
 static MAY_BE_LISTED: [bool; 4096] = {
     let (mut table, mut at) = ([false; 4096], 0);
     while at < ERROR_WORDS.len() + WARNING_WORDS.len() {
@@ -122,9 +122,9 @@ const fn mix(hash: u64, part: u64) -> u64 {
 
 /// For keys that are hashes already.
 #[derive(Default)]
-struct Mixer(u64);
+struct HashMixer(u64);
 
-impl Hasher for Mixer {
+impl Hasher for HashMixer {
     fn write(&mut self, bytes: &[u8]) {
         bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
     }
@@ -141,7 +141,7 @@ impl Hasher for Mixer {
 #[derive(Default)]
 pub struct Shape {
     key: u64,
-    values: [u32; MAX_PLACES],
+    values: [u32; MAX_VALUES],
     places: usize,
     pub severity: Severity,
     /// Values with no prose around them, as in a row of a table.
@@ -194,7 +194,7 @@ pub struct NewValues {
 }
 
 #[derive(Default)]
-pub struct History(HashMap<u64, Seen, BuildHasherDefault<Mixer>>);
+pub struct ShapeCounts(HashMap<u64, Seen, BuildHasherDefault<HashMixer>>);
 
 #[derive(Default)]
 struct Seen {
@@ -202,7 +202,7 @@ struct Seen {
     values: Vec<Vec<u32>>,
 }
 
-impl History {
+impl ShapeCounts {
     /// Returns how many lines of this shape came before.
     pub fn record(&mut self, shape: &Shape) -> (u64, Option<NewValues>) {
         if self.0.len() >= MAX_SHAPES {

@@ -145,11 +145,8 @@ fn check_depth(value: &Value) -> Result<(), String> {
 }
 
 fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(|members| members.values()))
+    let members = value.as_object().into_iter().flat_map(|members| members.values());
+    value.as_array().into_iter().flatten().chain(members)
 }
 
 /// The regular expressions in a schema. Each look-around in one is compiled on its own.
@@ -163,14 +160,8 @@ fn count_patterns(schema: &Value) -> usize {
 /// A message with the place of its error. Either may quote text of any length.
 fn located(message: impl ToString, error: &ValidationError) -> String {
     let short = |text: &str| {
-        if text.len() <= SHOWN_BYTES {
-            return text.to_owned();
-        }
-        let (head, tail) = (
-            text.floor_char_boundary(SHOWN_BYTES / 2),
-            text.ceil_char_boundary(text.len() - SHOWN_BYTES / 2),
-        );
-        format!("{}…{}", &text[..head], &text[tail..])
+        let (head, tail) = super::ends(text, SHOWN_BYTES / 2);
+        if text.len() <= SHOWN_BYTES { text.to_owned() } else { format!("{head}…{tail}") }
     };
     format!("{} (at {:?})", short(&message.to_string()), short(error.instance_path().as_str()))
 }

@@ -1,9 +1,8 @@
 //! Runs tree-sitter's Bash grammar, and makes up for where it reads a line unlike the shell.
 
 use std::borrow::Cow;
-use std::ops::ControlFlow;
 
-use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+use tree_sitter::{Node, Parser, Tree};
 
 use super::word::typed;
 
@@ -33,9 +32,9 @@ fn insert<'a>(
     added: char,
     is_misread: impl Fn(Node, &str) -> bool,
 ) -> Option<(Cow<'a, str>, Tree)> {
-    let (length, places) =
+    let (length, offsets) =
         (source.len(), source.rmatch_indices(needle).map(|(at, _)| at).collect::<Vec<_>>());
-    for at in places {
+    for at in offsets {
         if is_misread(tree.root_node().descendant_for_byte_range(at, at + 1)?, &source[..at]) {
             source.to_mut().insert(at + needle.len() - 1, added);
         }
@@ -48,16 +47,10 @@ fn parse(source: &str) -> Option<Tree> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar matches the library");
     let mut reports = 0;
-    let mut progress = |_: &ParseState| {
+    crate::text::syntax_tree::parse(&mut parser, source.as_bytes(), || {
         reports += 1;
-        if reports > MAX_PROGRESS_REPORTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    let options = ParseOptions::new().progress_callback(&mut progress);
-    parser.parse_with_options(
-        &mut |at, _| source.as_bytes().get(at..).unwrap_or_default(),
-        None,
-        Some(options),
-    )
+        reports > MAX_PROGRESS_REPORTS
+    })
 }
 
 /// What the shell evaluates as arithmetic in this node. The grammar takes some `$((…))` for a subshell.

@@ -10,6 +10,7 @@ use super::git::Git;
 use super::jj::Jj;
 use super::word::is_name_char;
 use super::{Command, RedirectKind, Refusal, parse};
+use crate::base::home::{real_path, without_dots};
 
 /// What may stand before and after a path inside a longer word, besides white space.
 const DELIMITERS: &str = "'\"`=:,;()[]{}<>|&@";
@@ -149,7 +150,7 @@ impl Shell {
         } else {
             self.cwd.as_ref()?.join(after("$PWD").or_else(|| after("$(pwd)")).unwrap_or(text))
         };
-        let path = normal(&path);
+        let path = without_dots(&path);
         let is_plain = path.starts_with(&self.workspace) || text.len() > MAX_PATH_CHARS;
         Some(if is_plain { path } else { real(&path) })
     }
@@ -164,21 +165,9 @@ fn check_repository(command: &Command) -> Result<(), Refusal> {
     instead.map_or(Ok(()), |instead| Err(Refusal::Shared { command: command.text(), instead }))
 }
 
-/// The path without `.` and `..`.
-fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    normal
-}
-
 /// The path with links resolved, as far as it exists.
 fn real(path: &Path) -> PathBuf {
-    normal(&crate::base::home::real_path(path))
+    without_dots(&real_path(path))
 }
 
 fn relative(path: &Path, from: &Path) -> String {

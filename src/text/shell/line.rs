@@ -41,9 +41,14 @@ impl Command {
         self.words.get(1..).unwrap_or_default()
     }
 
+    /// The prefix, then the words.
+    pub(super) fn all_words(&self) -> Vec<Word> {
+        [&self.prefix[..], &self.words].concat()
+    }
+
     /// The words without their quotes, for messages.
     pub fn text(&self) -> String {
-        self.words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
+        Word::join(&self.words)
     }
 }
 

@@ -32,7 +32,7 @@ impl Pattern {
     }
 
     pub fn fit(&self, command: &Command) -> Fit {
-        let words = [&command.prefix[..], &command.words].concat();
+        let words = command.all_words();
         let starts = (0..words.len())
             .filter(|&at| at == command.prefix.len() || (at < command.prefix.len() && wraps(&words[at])));
         starts.map(|at| self.fit_words(&words[at], &words[at + 1..])).max().unwrap_or(Fit::No)

@@ -5,7 +5,7 @@
 
 use super::pattern::{Fit, Pattern};
 use super::syntax::parse_through_runners;
-use super::{Line, parse};
+use super::{Line, Word, parse};
 use crate::base::fault::Explain;
 
 /// Ordered from the mildest to the strictest.
@@ -102,22 +102,10 @@ impl Rule {
     /// The command that fits at least as well as `fit`.
     fn find(&self, line: &Line, text: &str, fit: Fit) -> Option<String> {
         let mut commands = line.commands.iter();
-        let found: Option<Vec<_>> = self
-            .patterns
-            .iter()
-            .map(|pattern| commands.find(|command| pattern.fit(command) >= fit))
-            .collect();
-        if let Some(found) = found {
-            let typed = |command: &&super::Command| {
-                command
-                    .prefix
-                    .iter()
-                    .chain(&command.words)
-                    .map(|word| &*word.text)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            };
-            return Some(found.iter().map(typed).collect::<Vec<_>>().join(" | "));
+        let find =
+            |pattern: &Pattern| Some(Word::join(&commands.find(|it| pattern.fit(it) >= fit)?.all_words()));
+        if let Some(found) = self.patterns.iter().map(find).collect::<Option<Vec<_>>>() {
+            return Some(found.join(" | "));
         }
         let suspect = fit == Fit::Maybe || self.patterns.iter().all(|pattern| pattern.occurs_in(text));
         (line.has_errors && suspect).then(|| text.to_owned())

@@ -1,6 +1,6 @@
 //! Walks tree-sitter's Bash tree and collects a [`Line`].
 //!
-//! The [`Place`] of a statement is what the groups around it impose. Its [`Tail`] is what was
+//! The [`Nesting`] of a statement is what the groups around it impose. Its [`Tail`] is what was
 //! written after it: the grammar hangs the redirect of `a && b > f` on the whole list, while the
 //! shell gives it to `b` alone.
 
@@ -20,22 +20,22 @@ const SCRIPT_DEPTH: usize = 10;
 const MAX_COMMANDS: usize = 5000;
 
 pub fn parse(line: &str) -> Line {
-    parse_in(line, &Place::default())
+    parse_in(line, &Nesting::default())
 }
 
 /// As [`parse`], with every command that a runner such as `npx` may start.
 pub(super) fn parse_through_runners(line: &str) -> Line {
-    parse_in(line, &Place { through_runners: true, ..Place::default() })
+    parse_in(line, &Nesting { through_runners: true, ..Nesting::default() })
 }
 
-fn parse_in(line: &str, place: &Place) -> Line {
+fn parse_in(line: &str, nesting: &Nesting) -> Line {
     let mut parsed = Line::default();
-    Walk { source: line, line: &mut parsed, subshells: &mut 0 }.script(place);
+    Walk { source: line, line: &mut parsed, subshells: &mut 0 }.script(nesting);
     parsed
 }
 
 #[derive(Clone, Default)]
-struct Place {
+struct Nesting {
     stdout: Output,
     redirects: Vec<Redirect>,
     subshells: Vec<usize>,
@@ -58,66 +58,66 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn script(&mut self, place: &Place) {
+    fn script(&mut self, nesting: &Nesting) {
         let Some((source, tree)) = grammar::tree(self.source) else {
             self.line.has_errors = true;
             return;
         };
         self.line.has_errors |= tree.root_node().has_error();
         let mut walk = Walk { source: &source, line: self.line, subshells: self.subshells };
-        walk.visit(tree.root_node(), place, Tail::default());
+        walk.visit(tree.root_node(), nesting, Tail::default());
     }
 
-    fn nested(&mut self, source: &str, place: &Place) {
-        let place = Place { depth: place.depth + SCRIPT_DEPTH, ..place.clone() };
-        Walk { source, line: self.line, subshells: self.subshells }.script(&place);
+    fn nested(&mut self, source: &str, nesting: &Nesting) {
+        let nesting = Nesting { depth: nesting.depth + SCRIPT_DEPTH, ..nesting.clone() };
+        Walk { source, line: self.line, subshells: self.subshells }.script(&nesting);
     }
 
-    fn subshell(&mut self, mut place: Place) -> Place {
+    fn subshell(&mut self, mut nesting: Nesting) -> Nesting {
         *self.subshells += 1;
-        place.subshells.push(*self.subshells);
-        place
+        nesting.subshells.push(*self.subshells);
+        nesting
     }
 
-    fn substitution(&mut self, place: &Place) -> Place {
-        self.subshell(Place { stdout: Output::Substitution, redirects: Vec::new(), ..place.clone() })
+    fn substitution(&mut self, nesting: &Nesting) -> Nesting {
+        self.subshell(Nesting { stdout: Output::Substitution, redirects: Vec::new(), ..nesting.clone() })
     }
 
-    fn enter(&mut self, place: &Place, tail: &Tail) -> Place {
-        let mut place = place.clone();
+    fn enter(&mut self, nesting: &Nesting, tail: &Tail) -> Nesting {
+        let mut nesting = nesting.clone();
         if tail.piped {
-            place = self.subshell(Place { stdout: Output::Pipe, ..place });
+            nesting = self.subshell(Nesting { stdout: Output::Pipe, ..nesting });
         }
-        place.stdout = tail.redirects.iter().rev().find_map(Redirect::output).unwrap_or(place.stdout);
-        place.redirects.extend_from_slice(&tail.redirects);
-        place
+        nesting.stdout = tail.redirects.iter().rev().find_map(Redirect::output).unwrap_or(nesting.stdout);
+        nesting.redirects.extend_from_slice(&tail.redirects);
+        nesting
     }
 
-    fn visit<'tree>(&mut self, node: Node<'tree>, place: &Place, tail: Tail<'tree>) {
-        if place.depth > MAX_DEPTH {
+    fn visit<'tree>(&mut self, node: Node<'tree>, nesting: &Nesting, tail: Tail<'tree>) {
+        if nesting.depth > MAX_DEPTH {
             self.line.has_errors = true;
             return;
         }
-        let place = &Place { depth: place.depth + 1, ..place.clone() };
+        let nesting = &Nesting { depth: nesting.depth + 1, ..nesting.clone() };
         self.note(node);
         match node.kind() {
-            "list" | "pipeline" | "negated_command" => self.sequence(node, place, tail),
+            "list" | "pipeline" | "negated_command" => self.sequence(node, nesting, tail),
             "command" | "declaration_command" | "unset_command" | "redirected_statement" => {
-                self.statement(node, place, tail);
+                self.statement(node, nesting, tail);
             }
             "file_redirect" => {
                 let mut tail = Tail::default();
-                self.redirect(node, place, &mut tail);
-                self.emit(Vec::new(), place, &tail);
+                self.redirect(node, nesting, &mut tail);
+                self.emit(Vec::new(), nesting, &tail);
             }
             "command_substitution" if typed(node, self.source).starts_with('`') => {
-                self.backticks(typed(node, self.source), place);
+                self.backticks(typed(node, self.source), nesting);
             }
             "word" | "regex" | "extglob_pattern" | "string_content" => {
-                self.unparsed(typed(node, self.source), place);
+                self.unparsed(typed(node, self.source), nesting);
             }
             kind => {
-                let mut inner = self.enter(place, &tail);
+                let mut inner = self.enter(nesting, &tail);
                 match kind {
                     "command_substitution" | "process_substitution" => inner = self.substitution(&inner),
                     "subshell" => inner = self.subshell(inner),
@@ -129,7 +129,7 @@ impl Walk<'_> {
                 }
                 let added = &self.line.commands[before..];
                 if !tail.redirects.iter().all(|own| added.iter().any(|any| any.redirects.contains(own))) {
-                    self.emit(Vec::new(), place, &tail);
+                    self.emit(Vec::new(), nesting, &tail);
                 }
             }
         }
@@ -166,7 +166,7 @@ impl Walk<'_> {
         }
     }
 
-    fn sequence<'tree>(&mut self, node: Node<'tree>, place: &Place, tail: Tail<'tree>) {
+    fn sequence<'tree>(&mut self, node: Node<'tree>, nesting: &Nesting, tail: Tail<'tree>) {
         // A long `a && b && …` nests to the left; unrolling it keeps the depth low.
         let mut parts = Vec::new();
         let mut rest = Some(node);
@@ -180,22 +180,22 @@ impl Walk<'_> {
         }
         let Some((&last, others)) = parts.split_first() else { return };
         for &part in others.iter().rev() {
-            self.visit(part, place, Tail { piped: node.kind() == "pipeline", ..Tail::default() });
+            self.visit(part, nesting, Tail { piped: node.kind() == "pipeline", ..Tail::default() });
         }
-        self.visit(last, place, tail);
+        self.visit(last, nesting, tail);
     }
 
-    fn statement<'tree>(&mut self, node: Node<'tree>, place: &Place, outer: Tail<'tree>) {
+    fn statement<'tree>(&mut self, node: Node<'tree>, nesting: &Nesting, outer: Tail<'tree>) {
         let (mut tail, mut body, mut following) = (Tail::default(), None, Vec::new());
         for child in node.children(&mut node.walk()) {
             match child.kind() {
                 "comment" => self.note(child),
                 kind if kind.ends_with("_redirect") => {
-                    following.extend(self.redirect(child, place, &mut tail))
+                    following.extend(self.redirect(child, nesting, &mut tail))
                 }
                 kind if kind == "subshell" || node.kind() == "redirected_statement" => body = Some(child),
                 _ => {
-                    self.substitutions(child, place);
+                    self.substitutions(child, nesting);
                     tail.words.push(child);
                 }
             }
@@ -204,21 +204,21 @@ impl Walk<'_> {
         tail.redirects.extend(outer.redirects);
         tail.words.extend(outer.words);
         match body {
-            Some(body) => self.visit(body, place, tail),
+            Some(body) => self.visit(body, nesting, tail),
             None => {
                 self.line.has_errors |= grammar::skipped_text(&tail.words, self.source);
-                self.emit(Word::list(&tail.words, self.source), place, &tail);
+                self.emit(Word::list(&tail.words, self.source), nesting, &tail);
             }
         }
         for statement in following {
-            self.visit(statement, place, Tail::default());
+            self.visit(statement, nesting, Tail::default());
         }
     }
 
     /// Collects the commands inside a word.
-    fn substitutions(&mut self, word: Node, place: &Place) {
+    fn substitutions(&mut self, word: Node, nesting: &Nesting) {
         let value = word.child_by_field_name("value").filter(|_| word.kind() == "variable_assignment");
-        self.visit(value.unwrap_or(word), place, Tail::default());
+        self.visit(value.unwrap_or(word), nesting, Tail::default());
     }
 
     /// Adds a redirect to `tail`. Returns the statements that follow a here-document's marker on
@@ -226,7 +226,7 @@ impl Walk<'_> {
     fn redirect<'tree>(
         &mut self,
         node: Node<'tree>,
-        place: &Place,
+        nesting: &Nesting,
         tail: &mut Tail<'tree>,
     ) -> Vec<Node<'tree>> {
         let (mut operator, mut descriptor, mut target, mut quoted) = ("", None, None, false);
@@ -241,19 +241,19 @@ impl Walk<'_> {
                 "heredoc_start" => quoted = text.contains(['\'', '"', '\\']),
                 "heredoc_body" => {
                     if !quoted {
-                        self.unparsed(text, place);
+                        self.unparsed(text, nesting);
                     }
                     target =
                         Some(Word { dynamic: !quoted && text.contains(['$', '`']), ..Word::literal(text) });
                 }
                 "heredoc_end" | "comment" | "&&" | "||" | "\n" => {}
-                "file_redirect" | "herestring_redirect" => drop(self.redirect(child, place, tail)),
+                "file_redirect" | "herestring_redirect" => drop(self.redirect(child, nesting, tail)),
                 kind if kind == "pipeline" || node.child_by_field_name("right") == Some(child) => {
                     tail.piped |= text.starts_with('|');
                     following.push(child);
                 }
                 _ => {
-                    self.substitutions(child, place);
+                    self.substitutions(child, nesting);
                     words.push(child);
                 }
             }
@@ -275,7 +275,7 @@ impl Walk<'_> {
     }
 
     /// Finds substitutions in text where the grammar misses some: here-documents and patterns.
-    fn unparsed(&mut self, text: &str, place: &Place) {
+    fn unparsed(&mut self, text: &str, nesting: &Nesting) {
         let mut rest = text;
         while let Some(at) = rest.find(['\\', '`', '$']) {
             rest = &rest[at..];
@@ -291,10 +291,10 @@ impl Walk<'_> {
                 };
                 length = end + 1;
                 if open == "`" {
-                    self.backticks(&rest[..length], place);
+                    self.backticks(&rest[..length], nesting);
                 } else {
                     // As the subject of a `case`, the expansion is parsed without being a command.
-                    self.nested(&format!("case {} in *) ;; esac", &rest[..length]), place);
+                    self.nested(&format!("case {} in *) ;; esac", &rest[..length]), nesting);
                 }
             }
             rest = &rest[length..];
@@ -303,18 +303,18 @@ impl Walk<'_> {
 
     /// The shell removes one level of escapes before it reads what is between backticks. The grammar
     /// does not, and takes two neighbouring pairs for one.
-    fn backticks(&mut self, text: &str, place: &Place) {
+    fn backticks(&mut self, text: &str, nesting: &Nesting) {
         let end = closing(text, "`", '`').unwrap_or(text.len());
-        let inner = self.substitution(place);
+        let inner = self.substitution(nesting);
         self.nested(&text[1..end].replace("\\`", "`").replace("\\$", "$").replace("\\\\", "\\"), &inner);
         self.unparsed(text.get(end + 1..).unwrap_or_default(), &inner);
     }
 
-    fn emit(&mut self, mut prefix: Vec<Word>, place: &Place, tail: &Tail) {
-        let place = self.enter(place, tail);
+    fn emit(&mut self, mut prefix: Vec<Word>, nesting: &Nesting, tail: &Tail) {
+        let nesting = self.enter(nesting, tail);
         let words = prefix.split_off(program_index(&prefix));
         let program = words.first().map(Word::base_name).unwrap_or_default().to_owned();
-        let Place { stdout, redirects, subshells, depth, through_runners } = place.clone();
+        let Nesting { stdout, redirects, subshells, depth, through_runners } = nesting.clone();
         let command = Command { program, words, prefix, redirects, stdout, subshells };
         let mut started = launched(&command);
         if through_runners {
@@ -325,7 +325,7 @@ impl Walk<'_> {
                 started.extend(run);
             }
         }
-        let mut inner = if command.program == "eval" { place } else { self.subshell(place) };
+        let mut inner = if command.program == "eval" { nesting } else { self.subshell(nesting) };
         inner.redirects.retain(|redirect| redirect.kind != RedirectKind::Text);
         inner.depth += 1;
         self.line.commands.push(command);

@@ -30,6 +30,10 @@ impl Word {
         name.strip_suffix(".exe").unwrap_or(name)
     }
 
+    pub(super) fn join(words: &[Self]) -> String {
+        words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
     /// Joins nodes into words. The grammar cuts a word in two at a line continuation.
     pub(super) fn list(nodes: &[Node], source: &str) -> Vec<Self> {
         let mut words: Vec<Self> = Vec::new();

@@ -30,10 +30,10 @@ const RTK_LAUNCHERS: &str = "err proxy run summary test";
 /// sends each through a filter or a tracer. `rtk` also renames what it filters: `cat` becomes `rtk read`.
 pub fn only_wraps(typed: &str, hooked: &str) -> bool {
     let (typed, hooked) = (parse(typed), parse(hooked));
-    let words = |command: &Command| [&command.prefix[..], &command.words].concat();
     let wraps = |(typed, hooked): (&Command, &Command)| {
         let is_filtered = hooked.prefix.iter().any(|word| word.base_name() == "rtk");
-        typed.redirects == hooked.redirects && (is_filtered || words(hooked).ends_with(&words(typed)))
+        typed.redirects == hooked.redirects
+            && (is_filtered || hooked.all_words().ends_with(&typed.all_words()))
     };
     !hooked.has_errors
         && (typed.commands.len(), &typed.variables) == (hooked.commands.len(), &hooked.variables)

@@ -4,7 +4,7 @@
 
 use regex::Regex;
 
-use super::piece::{Piece, Place, cut_point};
+use super::piece::{Piece, SourceLines, cut_point};
 use super::records::{Extent, Records};
 use super::{Error, Options};
 
@@ -64,7 +64,7 @@ impl Packer {
             let len = text.len();
             self.piece.push(
                 text,
-                Place { first_line: self.line, last_line: self.line + extent.inner_lines, is_record },
+                SourceLines { first_line: self.line, last_line: self.line + extent.inner_lines, is_record },
             );
             self.is_cut = len < extent.len || !extent.is_whole;
             if !self.is_cut {

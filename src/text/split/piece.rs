@@ -1,6 +1,6 @@
 //! One piece of an input.
 //!
-//! A [`Piece`] keeps a [`Mark`] for each line or record in its body, because the text alone no
+//! A [`Piece`] keeps a [`BodyEntry`] for each line or record in its body, because the text alone no
 //! longer shows where a CSV record ends or which lines `match` dropped.
 
 use std::fmt::Write;
@@ -14,23 +14,23 @@ pub struct Piece {
     /// A table's column names and any title above them. They are in no piece's body.
     pub header: Option<String>,
     pub body: String,
-    marks: Vec<Mark>,
-    /// How many of the marks repeat the piece before.
+    entries: Vec<BodyEntry>,
+    /// How many of the entries repeat the piece before.
     repeated: usize,
     numbered: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct BodyEntry {
     /// In the body: where it starts, and where its text starts after the line number.
     start: usize,
     text: usize,
-    place: Place,
+    source_lines: SourceLines,
 }
 
 /// Where a line, a part of a line or a record stands in the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct SourceLines {
     pub first_line: u64,
     pub last_line: u64,
     /// It is a whole record of a table, which is never cut.
@@ -55,23 +55,23 @@ impl Piece {
     /// Two pieces whose bodies make up this one's. Nothing if all that is new in it is one character
     /// or one record of a table.
     pub fn halve(&self) -> Option<(Self, Self)> {
-        let last = self.marks.len().checked_sub(1)?;
+        let last = self.entries.len().checked_sub(1)?;
         let (mut first, mut second) = (self.blank(), self.blank());
         first.repeated = self.repeated;
         if last > self.repeated {
-            let middle = self.marks.partition_point(|mark| mark.start < self.body.len() / 2);
+            let middle = self.entries.partition_point(|entry| entry.start < self.body.len() / 2);
             let middle = middle.clamp(self.repeated + 1, last);
             first.copy(self, 0..middle);
             second.copy(self, middle..last + 1);
         } else {
-            let (text, place) = (self.text_of(last), self.marks[last].place);
+            let (text, source_lines) = (self.text_of(last), self.entries[last].source_lines);
             let (head, tail) = text.split_at(cut_point(text, text.len().div_ceil(2)));
-            if place.is_record || tail.is_empty() {
+            if source_lines.is_record || tail.is_empty() {
                 return None;
             }
             first.copy(self, 0..last);
-            first.push(head, place);
-            second.push(tail, place);
+            first.push(head, source_lines);
+            second.push(tail, source_lines);
         }
         Some((first, second))
     }
@@ -83,15 +83,15 @@ impl Piece {
 
     /// A piece that starts with this one's last `lines`, as far as they fit in `bytes`.
     pub(super) fn successor(&self, lines: usize, bytes: usize) -> Self {
-        let fitting = self.marks.partition_point(|mark| self.body.len() - mark.start > bytes);
+        let fitting = self.entries.partition_point(|entry| self.body.len() - entry.start > bytes);
         let mut next = self.blank();
-        next.copy(self, fitting.max(self.marks.len().saturating_sub(lines))..self.marks.len());
-        next.repeated = next.marks.len();
+        next.copy(self, fitting.max(self.entries.len().saturating_sub(lines))..self.entries.len());
+        next.repeated = next.entries.len();
         next
     }
 
     pub(super) fn fresh_lines(&self) -> usize {
-        self.marks.len() - self.repeated
+        self.entries.len() - self.repeated
     }
 
     /// The bytes that the number before a line takes.
@@ -99,29 +99,29 @@ impl Piece {
         if self.numbered { line.ilog10() as usize + 2 } else { 0 }
     }
 
-    pub(super) fn push(&mut self, text: &str, place: Place) {
+    pub(super) fn push(&mut self, text: &str, source_lines: SourceLines) {
         let start = self.body.len();
         if self.numbered {
-            _ = write!(self.body, "{}:", place.first_line);
+            _ = write!(self.body, "{}:", source_lines.first_line);
         }
-        if self.marks.is_empty() {
-            self.first_line = place.first_line;
+        if self.entries.is_empty() {
+            self.first_line = source_lines.first_line;
         }
-        self.last_line = place.last_line;
-        self.marks.push(Mark { start, text: self.body.len(), place });
+        self.last_line = source_lines.last_line;
+        self.entries.push(BodyEntry { start, text: self.body.len(), source_lines });
         self.body.push_str(text);
     }
 
-    fn copy(&mut self, from: &Self, marks: std::ops::Range<usize>) {
-        marks.for_each(|index| self.push(from.text_of(index), from.marks[index].place));
+    fn copy(&mut self, from: &Self, entries: std::ops::Range<usize>) {
+        entries.for_each(|index| self.push(from.text_of(index), from.entries[index].source_lines));
     }
 
     fn start_of(&self, index: usize) -> usize {
-        self.marks.get(index).map_or(self.body.len(), |mark| mark.start)
+        self.entries.get(index).map_or(self.body.len(), |entry| entry.start)
     }
 
     fn text_of(&self, index: usize) -> &str {
-        &self.body[self.marks[index].text..self.start_of(index + 1)]
+        &self.body[self.entries[index].text..self.start_of(index + 1)]
     }
 }
 

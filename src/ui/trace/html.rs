@@ -4,7 +4,10 @@
 
 use std::fmt::Write;
 
-use super::{Branch, Trace, duration, transcript};
+use super::{Trace, cost, duration, remarks};
+use crate::base::record::Record;
+use crate::text;
+use crate::ui::transcript::{Part, messages};
 
 const STYLE: &str = include_str!("timeline.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
@@ -21,47 +24,43 @@ fn section(title: &str, text: &str, room: usize) -> String {
         return String::new();
     }
     // A first message has its context at the start and its task at the end.
-    let shown = if text.len() <= room {
-        text.to_owned()
-    } else {
-        let (head, tail) =
-            (text.floor_char_boundary(room / 2), text.ceil_char_boundary(text.len() - room / 2));
-        format!("{}\n[{} more bytes are in the transcript]\n{}", &text[..head], tail - head, &text[tail..])
+    let (head, tail) = text::ends(text, room / 2);
+    let shown = match text.len() <= room {
+        true => text.to_owned(),
+        false => format!(
+            "{head}\n[{} more bytes are in the transcript]\n{tail}",
+            text.len() - head.len() - tail.len()
+        ),
     };
     format!("<h2>{title}</h2><pre>{}</pre>", escaped(&shown))
 }
 
-/// What a row opens to.
-fn details(branch: &Branch, room: usize) -> String {
-    let record = &branch.record;
-    let mut said =
-        record.transcript.as_deref().and_then(|path| transcript::read(path).ok()).unwrap_or_default();
-    // A forked or resumed child's transcript starts with an earlier conversation.
-    said.retain(|entry| entry.at >= record.started);
-    let prompt = said.iter().find(|entry| entry.speaker == "user").map_or(&record.task, |entry| &entry.text);
-    let prompt = prompt.rsplit_once("\n\n<rlm>").map_or(prompt.as_str(), |(task, _limits)| task);
-    let answer = said.iter().rfind(|entry| entry.speaker == "assistant").map_or("", |entry| &entry.text);
-    let mut facts = vec![record.model.clone(), format!("tools: {:?}", record.access).to_lowercase()];
-    facts.extend(
-        branch
-            .own_cost()
-            .filter(|_| !branch.children.is_empty())
-            .map(|own| format!("{own} without its children")),
-    );
-    facts.extend(branch.remarks());
-    facts.extend(record.transcript.iter().map(|path| path.display().to_string()));
-    let sections =
-        [("Error", record.error.as_deref().unwrap_or_default()), ("Prompt", prompt), ("Answer", answer)];
-    format!(
-        "<p>{}</p>{}",
-        escaped(&facts.join(" · ")),
-        sections.map(|(title, text)| section(title, text, room)).concat()
-    )
-}
+impl<'a> Trace<'a> {
+    /// What a row opens to.
+    fn details(&self, record: &'a Record, room: usize) -> String {
+        let session = record.transcript.as_deref().and_then(|path| text::read(path).ok());
+        let messages = messages(&session.unwrap_or_default());
+        let texts = |role: &'static str| {
+            // A forked or resumed child's transcript starts with an earlier conversation.
+            let own = messages.iter().filter(move |it| it.role == role && it.at >= record.started);
+            own.flat_map(|message| &message.parts).filter_map(Part::text).filter(|text| !text.is_empty())
+        };
+        let prompt = texts("user").next().unwrap_or(&record.task);
+        let prompt = prompt.rsplit_once("\n\n<rlm>").map_or(prompt, |(task, _limits)| task);
+        let answer = texts("assistant").next_back().unwrap_or_default();
+        let mut facts = vec![record.model.clone(), format!("tools: {:?}", record.access).to_lowercase()];
+        let own_cost = self.own_cost(record).filter(|_| !self.forest.children(Some(&record.id)).is_empty());
+        facts.extend(own_cost.map(|own| format!("{own} without its children")));
+        facts.extend(remarks(record));
+        facts.extend(record.transcript.iter().map(|path| path.display().to_string()));
+        let error = record.error.as_deref().unwrap_or_default();
+        let sections = [("Error", error), ("Prompt", prompt), ("Answer", answer)];
+        let sections = sections.map(|(title, text)| section(title, text, room)).concat();
+        format!("<p>{}</p>{sections}", escaped(&facts.join(" · ")))
+    }
 
-impl Trace {
     pub fn html(&self) -> String {
-        let (rows, (from, to)) = (self.rows(), self.span);
+        let (rows, (from, to)) = (self.rows(&self.roots, ""), self.span);
         let room = (TEXT_BYTES / 2 / rows.len().max(1)).clamp(ONE_TEXT_BYTES.0, ONE_TEXT_BYTES.1);
         let percent = |ms: u64| 100.0 * ms as f64 / (to - from).max(1) as f64;
         let (id, cwd) = (escaped(self.run.id.as_str()), escaped(&self.run.cwd.to_string_lossy()));
@@ -79,8 +78,7 @@ impl Trace {
 "#,
             summary = escaped(&self.summary()),
         );
-        for (joints, branch) in rows {
-            let record = &branch.record;
+        for (joints, record) in rows {
             writeln!(
                 page,
                 r#"<details><summary class="row {status}"><span class="task"><tt>{joints}</tt><b>{id}</b> {task}</span>
@@ -89,12 +87,12 @@ impl Trace {
                 status = record.status,
                 id = escaped(record.id.as_str()),
                 task = escaped(&record.task),
-                time = duration(branch.elapsed_ms()),
+                time = duration(self.elapsed_ms(record)),
                 tokens = record.spend.tokens,
-                cost = escaped(&branch.cost()),
+                cost = escaped(&cost(record)),
                 left = percent(record.started - from),
-                width = percent(branch.elapsed_ms()),
-                details = details(branch, room),
+                width = percent(self.elapsed_ms(record)),
+                details = self.details(record, room),
             )
             .ok();
         }

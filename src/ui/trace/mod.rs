@@ -4,34 +4,26 @@
 //! from there in each of the three forms.
 
 mod html;
-pub mod transcript;
 
-use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::base::ids::ChildId;
+use super::view::{self, Forest};
 use crate::base::money::Usd;
 use crate::base::record::Record;
 use crate::store::Run;
-use crate::text::plural;
+use crate::text::{plural, shorten};
 
 const TASK_CHARACTERS: usize = 60;
 
-pub struct Trace {
-    run: Run,
-    roots: Vec<Branch>,
+pub struct Trace<'a> {
+    run: &'a Run,
+    forest: Forest<'a>,
+    roots: Vec<&'a Record>,
     /// When the first child started and the last one ended, in milliseconds since 1970.
     span: (u64, u64),
-}
-
-struct Branch {
-    record: Record,
-    /// For one that has not ended, the last time that the run was heard of.
-    ended: u64,
-    children: Vec<Branch>,
 }
 
 /// A time in milliseconds since 1970, as RFC 3339.
@@ -39,98 +31,60 @@ pub fn timestamp(at: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(at)).to_string()
 }
 
+/// As in the other views, but exact below a minute.
 fn duration(ms: u64) -> String {
-    match ms / 1000 {
-        0 => format!("{ms}ms"),
-        1..60 => format!("{:.1}s", ms as f64 / 1e3),
-        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    match ms {
+        ..1000 => format!("{ms}ms"),
+        1000..60_000 => format!("{:.1}s", ms as f64 / 1e3),
+        _ => view::duration(ms),
     }
 }
 
-impl Branch {
-    fn elapsed_ms(&self) -> u64 {
-        self.ended.saturating_sub(self.record.started)
-    }
-
-    /// What it cost without its children.
-    fn own_cost(&self) -> Option<Usd> {
-        let beneath: u64 = self.children.iter().map(|child| child.record.spend.usd.0).sum();
-        self.record.spend.known().map(|whole| Usd(whole.0.saturating_sub(beneath)))
-    }
-
-    /// A record is written at its start and its end, so in between its spend is not known.
-    fn cost(&self) -> String {
-        if self.record.ended.is_some() { self.record.spend.to_string() } else { "unsettled".to_owned() }
-    }
-
-    /// Its pieces and its change, where it has them.
-    fn remarks(&self) -> Vec<String> {
-        let Record { progress, change, .. } = &self.record;
-        let pieces = progress.map(|it| format!("{}/{} ok", it.ok, plural(it.total as usize, "piece")));
-        let change =
-            change.as_ref().map(|it| format!("change {}{}", it.id, if it.applied { " applied" } else { "" }));
-        pieces.into_iter().chain(change).collect()
-    }
-
-    fn json(&self) -> Value {
-        let record = &self.record;
-        let settled = |cost: Option<Usd>| record.ended.and(cost);
-        json!({
-            "id": record.id,
-            "depth": record.depth,
-            "status": record.status,
-            "error": record.error,
-            "task": record.task,
-            "model": record.model,
-            "tools": record.access,
-            "started": record.started,
-            "duration_ms": self.elapsed_ms(),
-            "tokens": record.spend.tokens,
-            "cost_usd": settled(record.spend.known()),
-            "own_cost_usd": settled(self.own_cost()),
-            "pieces": record.progress,
-            "change": record.change,
-            "transcript": record.transcript,
-            "children": self.children.iter().map(Self::json).collect::<Vec<_>>(),
-        })
-    }
+/// A record is written at its start and its end, so in between its spend is not known.
+fn cost(record: &Record) -> String {
+    if record.ended.is_some() { record.spend.to_string() } else { "unsettled".to_owned() }
 }
 
-/// Each branch after its parent, with the lines that join it to the tree.
-fn outline<'a>(branches: &'a [Branch], stem: &str, rows: &mut Vec<(String, &'a Branch)>) {
-    for (index, branch) in branches.iter().enumerate() {
-        let (joint, beneath) =
-            if index + 1 == branches.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        rows.push((format!("{stem}{joint}"), branch));
-        outline(&branch.children, &format!("{stem}{beneath}"), rows);
-    }
+/// The record's pieces and its change, where it has them.
+fn remarks(Record { progress, change, .. }: &Record) -> impl Iterator<Item = String> {
+    let pieces = progress.map(|it| format!("{}/{} ok", it.ok, plural(it.total as usize, "piece")));
+    let change =
+        change.iter().map(|it| format!("change {}{}", it.id, if it.applied { " applied" } else { "" }));
+    pieces.into_iter().chain(change)
 }
 
-impl Trace {
-    /// `records` are in the order of their numbers, so each comes after its parent.
-    pub fn new(records: Vec<Record>, run: Run) -> Self {
-        let ended = |record: &Record| record.ended.unwrap_or(run.updated);
+impl<'a> Trace<'a> {
+    /// `records` are in the order of their numbers.
+    pub fn new(records: &'a [Record], run: &'a Run) -> Self {
         let first = records.iter().map(|record| record.started).min().unwrap_or(run.started);
-        let span = (first, records.iter().map(ended).max().unwrap_or(run.updated).max(first));
-        let mut beneath: HashMap<Option<ChildId>, Vec<Branch>> = HashMap::new();
-        for record in records.into_iter().rev() {
-            let mut children = beneath.remove(&Some(record.id.clone())).unwrap_or_default();
-            children.reverse();
-            beneath.entry(record.parent.clone()).or_default().push(Branch {
-                ended: ended(&record),
-                record,
-                children,
-            });
-        }
-        let mut roots: Vec<_> = beneath.into_values().flatten().collect();
-        roots.sort_by_key(|branch| (branch.record.started, branch.record.number()));
-        Self { run, roots, span }
+        let last =
+            records.iter().map(|record| record.ended.unwrap_or(run.updated)).max().unwrap_or(run.updated);
+        let forest = Forest::new(records);
+        let mut roots = forest.children(None).to_vec();
+        roots.sort_by_key(|root| (root.started, root.number()));
+        Self { run, forest, roots, span: (first, last.max(first)) }
     }
 
-    fn rows(&self) -> Vec<(String, &Branch)> {
+    /// For a record that has not ended, the time until the run's last write.
+    fn elapsed_ms(&self, record: &Record) -> u64 {
+        record.ended.unwrap_or(self.run.updated).saturating_sub(record.started)
+    }
+
+    /// What `record` cost without its children.
+    fn own_cost(&self, record: &'a Record) -> Option<Usd> {
+        let beneath: u64 = self.forest.children(Some(&record.id)).iter().map(|it| it.spend.usd.0).sum();
+        record.spend.known().map(|whole| Usd(whole.0.saturating_sub(beneath)))
+    }
+
+    /// Each of `records` followed by its descendants, with the lines that join them to the tree.
+    fn rows(&self, records: &[&'a Record], stem: &str) -> Vec<(String, &'a Record)> {
         let mut rows = Vec::new();
-        outline(&self.roots, "", &mut rows);
+        for (index, &record) in records.iter().enumerate() {
+            let (joint, onward) =
+                if index + 1 == records.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            rows.push((format!("{stem}{joint}"), record));
+            rows.extend(self.rows(self.forest.children(Some(&record.id)), &format!("{stem}{onward}")));
+        }
         rows
     }
 
@@ -143,20 +97,16 @@ impl Trace {
 
     /// One line for each child. Its tokens and cost include all beneath it.
     pub fn tree(&self) -> String {
-        let cells = |(joints, branch): (String, &Branch)| {
-            let Record { id, status, spend, task, error, .. } = &branch.record;
-            let mut words: String = task.chars().take(TASK_CHARACTERS).collect();
-            if words.len() < task.len() {
-                words.push('…');
-            }
-            let cause = error
-                .iter()
-                .map(|error| error.lines().next().unwrap_or_default().chars().take(200).collect());
-            words.extend(branch.remarks().into_iter().chain(cause).map(|remark| format!("  [{remark}]")));
-            let (time, tokens) = (duration(branch.elapsed_ms()), format!("{} tok", spend.tokens));
-            [format!("{joints}{id}"), status.to_string(), time, tokens, branch.cost(), words]
+        let cells = |(joints, record): (String, &Record)| {
+            let Record { id, status, spend, task, error, .. } = record;
+            let cause =
+                error.iter().map(|it| it.lines().next().unwrap_or_default().chars().take(200).collect());
+            let mut words = shorten(task, TASK_CHARACTERS);
+            words.extend(remarks(record).chain(cause).map(|remark| format!("  [{remark}]")));
+            let (time, tokens) = (duration(self.elapsed_ms(record)), format!("{} tok", spend.tokens));
+            [format!("{joints}{id}"), status.to_string(), time, tokens, cost(record), words]
         };
-        let rows: Vec<_> = self.rows().into_iter().map(cells).collect();
+        let rows: Vec<_> = self.rows(&self.roots, "").into_iter().map(cells).collect();
         let [a, b, c, d, e] =
             [0, 1, 2, 3, 4].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
         let mut text = format!("{} · {}\n", self.run.id, self.summary());
@@ -176,7 +126,31 @@ impl Trace {
             "calls": run.totals.calls,
             "tokens": run.totals.spend.tokens,
             "cost_usd": run.totals.spend.known(),
-            "children": self.roots.iter().map(Branch::json).collect::<Vec<_>>(),
+            "children": self.records_json(&self.roots),
         })
+    }
+
+    fn records_json(&self, records: &[&'a Record]) -> Value {
+        let one = |&record: &&'a Record| {
+            json!({
+                "id": record.id,
+                "depth": record.depth,
+                "status": record.status,
+                "error": record.error,
+                "task": record.task,
+                "model": record.model,
+                "tools": record.access,
+                "started": record.started,
+                "duration_ms": self.elapsed_ms(record),
+                "tokens": record.spend.tokens,
+                "cost_usd": record.ended.and(record.spend.known()),
+                "own_cost_usd": record.ended.and(self.own_cost(record)),
+                "pieces": record.progress,
+                "change": record.change,
+                "transcript": record.transcript,
+                "children": self.records_json(self.forest.children(Some(&record.id))),
+            })
+        };
+        records.iter().map(one).collect()
     }
 }

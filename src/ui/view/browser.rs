@@ -71,7 +71,7 @@ pub struct Page {
 pub struct Browser {
     stored: Vec<Record>,
     changes: Vec<Change>,
-    /// When `changes` were read. They know better than any record that had ended by then.
+    /// When `changes` were read. They are newer than any record that had ended by then.
     loaded: u64,
     selected: Option<EntryId>,
     first_row: usize,

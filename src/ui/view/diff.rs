@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::line::{Line, Tone, shorten};
-use crate::text::decoded;
+use super::line::{Line, Tone};
+use crate::text::{decoded, shorten};
 
 /// The start of a patch file: at most `most` lines of `width` characters. A last line says what was left out.
 pub fn patch(file: &Path, most: usize, width: usize) -> Vec<Line> {

@@ -47,32 +47,28 @@ impl<'a> Forest<'a> {
         let mut rows = Vec::new();
         for &record in roots.iter().filter(|root| shown(root)) {
             rows.push(Row::alone(record));
-            self.descend(record, "", shown, &mut rows);
+            rows.extend(self.descendants(record, "", shown));
         }
         rows
     }
 
-    fn descend(
-        &self,
-        parent: &'a Record,
-        stem: &str,
-        shown: &dyn Fn(&Record) -> bool,
-        rows: &mut Vec<Row<'a>>,
-    ) {
+    fn descendants(&self, parent: &'a Record, stem: &str, shown: &dyn Fn(&Record) -> bool) -> Vec<Row<'a>> {
+        let mut rows = Vec::new();
         let mut children = self.children(Some(&parent.id)).iter().filter(|child| shown(child)).peekable();
         while let Some(&record) = children.next() {
             let (fork, onward) = if children.peek().is_some() { ("├ ", "│ ") } else { ("└ ", "  ") };
             let branch = format!("{stem}{fork}");
             rows.push(Row { branch, with_model: record.model != parent.model, ..Row::alone(record) });
             let onward = if stem.chars().count() < 2 * INDENTED { onward } else { "" };
-            self.descend(record, &format!("{stem}{onward}"), shown, rows);
+            rows.extend(self.descendants(record, &format!("{stem}{onward}"), shown));
         }
+        rows
     }
 
     /// The trees of `roots` in at most `most` rows, and a count of the rest. Rows go to what needs
     /// attention. `titled` is false where a heading above gives the task of the root.
     pub fn folded(&self, roots: &[&'a Record], most: usize, titled: bool, context: ViewContext) -> Vec<Line> {
-        // What a resumed child started in its earlier life is not part of this call.
+        // What a resumed child started before it was resumed is not part of this call.
         let since = roots.iter().map(|root| root.started).min().unwrap_or(0);
         let mut all: Vec<_> =
             self.rows(roots, &|record| record.started >= since).iter().map(|row| row.record).collect();

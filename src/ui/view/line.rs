@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::text::shorten;
+
 /// A longer line of a file or an answer is cut.
 const LONGEST: usize = 10_000;
 
@@ -88,11 +90,6 @@ impl fmt::Display for Line {
 /// Text of any number of lines.
 pub fn prose(tone: Tone, text: &str) -> Vec<Line> {
     text.trim_matches('\n').lines().map(|line| Line::wrapped(tone, line)).collect()
-}
-
-/// At most `most` characters, and an ellipsis for the rest.
-pub fn shorten(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// The words of a text's start, on one line.

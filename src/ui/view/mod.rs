@@ -22,7 +22,7 @@ pub use self::diff::patch;
 pub use self::forest::Forest;
 pub use self::limits::{Setting, limit_key, limits};
 pub use self::line::{Line, Tone, prose};
-pub use self::row::ViewContext;
+pub use self::row::{ViewContext, duration};
 pub use self::status::{RunSummary, UserSpend, checks, reduction};
 pub use self::transcript::transcript;
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! What the [`Row`] of one child or map says, and how much of a map remains.
 
-use super::line::{Line, Span, Tone, shorten};
+use super::line::{Line, Span, Tone};
 use crate::base::money::Usd;
 use crate::base::record::{Progress, Record, Status};
 use crate::base::spend::Spend;
-use crate::text::plural;
+use crate::text::{plural, shorten};
 
 const BAR_CELLS: u64 = 20;
 /// The bar of a map that shares its row with its task.
@@ -43,13 +43,8 @@ impl<'a> Row<'a> {
         line.lead.extend([Span::new(tone, mark), Span::new(Tone::Muted, format!(" {} ", record.id))]);
         line.lead.extend((self.hidden > 0).then(|| Span::new(Tone::Accent, format!("[+{}] ", self.hidden))));
         let mut parts = Vec::new();
-        if let Some(progress) = record.progress {
-            line.lead.extend(bar(
-                progress,
-                if self.titled { SHORT_BAR_CELLS } else { BAR_CELLS },
-                record.status,
-            ));
-        }
+        let cells = if self.titled { SHORT_BAR_CELLS } else { BAR_CELLS };
+        line.lead.extend(record.progress.into_iter().flat_map(|it| bar(it, cells, record.status)));
         if self.titled {
             parts.push((Tone::Text, shorten(&record.task, 100)));
         } else if record.progress.is_none() || !matches!(record.status, Status::Running | Status::Ok) {
@@ -79,8 +74,8 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Rows with their times and costs in columns. With `outlooks`, a running map gets a second line.
-pub fn table(rows: &[Row<'_>], outlooks: bool, context: ViewContext) -> Vec<Line> {
+/// Rows with their times and costs in columns. With `with_estimates`, a running map gets a second line.
+pub fn table(rows: &[Row<'_>], with_estimates: bool, context: ViewContext) -> Vec<Line> {
     let cells = |row: &Row<'_>| (duration(elapsed(row.record, context)), cost(&row.record.spend));
     let cells: Vec<_> = rows.iter().map(cells).collect();
     let time_width = cells.iter().map(|(time, _)| time.len()).fold(3, usize::max);
@@ -92,10 +87,10 @@ pub fn table(rows: &[Row<'_>], outlooks: bool, context: ViewContext) -> Vec<Line
         line.tail.extend(model.map(|model| Span::new(Tone::Dim, format!("  {}", shorten(model, 18)))));
         line.tail.push(Span::new(Tone::Muted, format!("  {time:>time_width$}  {cost:cost_width$}")));
         lines.push(line);
-        let outlook = remaining(row.record, context).filter(|_| outlooks);
+        let estimate = remaining(row.record, context).filter(|_| with_estimates);
         let stem = row.branch.replace('├', "│").replace('└', " ");
         let indent = stem + &" ".repeat(row.record.id.as_str().len() + 3);
-        lines.extend(outlook.map(|text| Line::cut(Tone::Muted, text).after(Tone::Dim, indent)));
+        lines.extend(estimate.map(|text| Line::cut(Tone::Muted, text).after(Tone::Dim, indent)));
     }
     lines
 }
@@ -147,11 +142,9 @@ pub fn duration(ms: u64) -> String {
 fn bar(Progress { total, ok, failed, .. }: Progress, cells: u64, status: Status) -> Vec<Span> {
     let total = total.max(ok + failed);
     let filled = (cells * ok).checked_div(total).unwrap_or(0);
+    let tone = if status == Status::Failed { Tone::Warning } else { mark(status).0 };
     let mut spans = vec![
-        Span::new(
-            if status == Status::Failed { Tone::Warning } else { mark(status).0 },
-            "█".repeat(filled as usize),
-        ),
+        Span::new(tone, "█".repeat(filled as usize)),
         Span::new(Tone::Dim, "░".repeat((cells - filled) as usize)),
         Span::new(Tone::Text, format!(" {ok}/{total} ")),
     ];

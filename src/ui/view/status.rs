@@ -97,15 +97,8 @@ pub fn reduction(mode: Reduce, stats: &Stats) -> Vec<Line> {
     if saved > 0 {
         text += &format!(" of {}", DecimalBytes(stats.bytes_in));
     }
-    match &stats.last_error {
-        Some(error) => {
-            vec![
-                Line::cut(Tone::Dim, text),
-                Line::wrapped(Tone::Warning, &format!("Last reducer error: {error}")),
-            ]
-        }
-        None => vec![Line::cut(Tone::Dim, text + " · no error")],
-    }
+    let Some(error) = &stats.last_error else { return vec![Line::cut(Tone::Dim, text + " · no error")] };
+    vec![Line::cut(Tone::Dim, text), Line::wrapped(Tone::Warning, &format!("Last reducer error: {error}"))]
 }
 
 pub fn checks(checks: &[Check]) -> Vec<Line> {

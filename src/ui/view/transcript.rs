@@ -1,9 +1,8 @@
 //! A child's conversation, from Pi's session file.
 
-use serde_json::Value;
-
 use super::line::{Line, Tone, one_line, prose};
 use crate::text::plural;
+use crate::ui::transcript::{Message, Part, messages};
 
 /// The lines of a prompt, and of a tool's result, unless the whole is asked for.
 const PROMPT_LINES: usize = 20;
@@ -14,24 +13,20 @@ const MOST_LINES: usize = 20_000;
 pub fn transcript(session: &str, whole: bool) -> Vec<Line> {
     let brief = |lines, most| if whole { lines } else { ends(lines, most) };
     let mut lines = Vec::new();
-    for entry in session.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-        let message = &entry["message"];
-        match message["role"].as_str() {
-            Some("user") => {
+    for Message { role, failed, parts, .. } in messages(session) {
+        match role.as_str() {
+            "user" => {
                 lines.push(Line::default());
-                let prompt = brief(prose(Tone::Text, &text_of(message)), PROMPT_LINES);
+                let prompt = brief(prose(Tone::Text, &text_of(&parts)), PROMPT_LINES);
                 lines.extend(prompt.into_iter().map(|line| line.after(Tone::Accent, "▌ ")));
             }
-            Some("assistant") => {
+            "assistant" => {
                 lines.push(Line::default());
-                for part in message["content"].as_array().into_iter().flatten() {
-                    lines.extend(said(part, whole));
-                }
-                lines.extend(prose(Tone::Error, message["errorMessage"].as_str().unwrap_or_default()));
+                lines.extend(parts.iter().flat_map(|part| answer_lines(part, whole)));
             }
-            Some("toolResult") => {
-                let tone = if message["isError"] == true { Tone::Error } else { Tone::Output };
-                let result = brief(prose(tone, &text_of(message)), RESULT_LINES);
+            "toolResult" => {
+                let tone = if failed { Tone::Error } else { Tone::Output };
+                let result = brief(prose(tone, &text_of(&parts)), RESULT_LINES);
                 let leads = std::iter::once("→ ").chain(std::iter::repeat("  "));
                 lines.extend(result.into_iter().zip(leads).map(|(line, lead)| line.after(Tone::Dim, lead)));
             }
@@ -41,34 +36,25 @@ pub fn transcript(session: &str, whole: bool) -> Vec<Line> {
     ends(lines, MOST_LINES)
 }
 
-fn said(part: &Value, whole: bool) -> Vec<Line> {
-    let text = |name: &str| part[name].as_str().unwrap_or_default();
-    match text("type") {
-        "text" => prose(Tone::Text, text("text")),
-        "thinking" if whole => prose(Tone::Dim, text("thinking")),
-        "toolCall" => {
-            let args = &part["arguments"];
-            let main =
-                ["command", "prompt", "pattern", "path"].into_iter().find_map(|name| args[name].as_str());
+fn answer_lines(part: &Part, whole: bool) -> Vec<Line> {
+    match part {
+        Part::Text(text) => prose(Tone::Text, text),
+        Part::Thinking(text) if whole => prose(Tone::Dim, text),
+        Part::Error(text) => prose(Tone::Error, text),
+        Part::Call(tool, args) => {
+            let main = ["command", "prompt", "pattern", "path"].into_iter().find_map(|it| args[it].as_str());
             let line = match main.filter(|_| !whole) {
                 Some(main) => Line::cut(Tone::Accent, one_line(main)),
                 None => Line { wrap: whole, ..Line::wrapped(Tone::Accent, &args.to_string()) },
             };
-            vec![line.after(Tone::Title, format!("{} ", text("name")))]
+            vec![line.after(Tone::Title, format!("{tool} "))]
         }
         _ => Vec::new(),
     }
 }
 
-fn text_of(message: &Value) -> String {
-    match &message["content"] {
-        Value::Array(parts) => parts
-            .iter()
-            .map(|part| part["text"].as_str().unwrap_or("(an image)"))
-            .collect::<Vec<_>>()
-            .join("\n"),
-        text => text.as_str().unwrap_or_default().to_owned(),
-    }
+fn text_of(parts: &[Part]) -> String {
+    parts.iter().map(|part| part.text().unwrap_or("(an image)")).collect::<Vec<_>>().join("\n")
 }
 
 /// The first and last lines: a prompt ends with its task, and an output with its verdict.

@@ -12,7 +12,7 @@ use crate::text;
 pub struct Flags {
     /// The task
     #[arg(allow_hyphen_values = true, required_unless_present = "prompt_file")]
-    prompt: Option<String>,
+    pub prompt: Option<String>,
     /// More words of the task, as xargs adds them
     #[arg(value_name = "WORD")]
     words: Vec<String>,
@@ -64,10 +64,6 @@ impl Flags {
         self.notify.is_some() || self.background
     }
 
-    pub fn prompt(&self) -> Option<&str> {
-        self.prompt.as_deref()
-    }
-
     /// The tool's arguments: these, and those of `own` that are given.
     pub fn arguments(&self, mut own: Value) -> Result<Value, Fault> {
         own["prompt"] = match &self.prompt_file {
@@ -94,9 +90,7 @@ impl Flags {
     pub fn settings(&self) -> HashMap<String, String> {
         let flags = [("RLM_BUDGET", &self.budget), ("RLM_TIMEOUT", &self.timeout)];
         let flags = flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
-        crate::base::processes::variables()
-            .filter(|(name, _)| name.starts_with("RLM_"))
-            .chain(flags)
-            .collect()
+        let variables = crate::base::processes::variables().filter(|(name, _)| name.starts_with("RLM_"));
+        variables.chain(flags).collect()
     }
 }

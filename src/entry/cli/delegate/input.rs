@@ -79,11 +79,8 @@ impl Input {
     }
 
     async fn next(&mut self) -> Result<Option<Vec<u8>>, Fault> {
-        self.chunks
-            .recv()
-            .await
-            .transpose()
-            .map_err(|error| Fault::new(format!("Cannot read the input: {error}")))
+        let chunk = self.chunks.recv().await.transpose();
+        chunk.map_err(|error| Fault::new(format!("Cannot read the input: {error}")))
     }
 
     async fn first(&mut self) -> Result<Option<Vec<u8>>, Fault> {

@@ -1,7 +1,7 @@
 //! `--async`: a [`Job`] is the same command, run again where the shell does not wait for it.
 //!
 //! Three processes take part. The one that the shell started prints the job's line once the work has
-//! begun. The worker does the work. Between them stands a watcher, which writes the sentinel even if
+//! begun. The worker does the work. Its parent is a watcher, which writes the sentinel even if
 //! the worker is killed.
 
 use std::fs;
@@ -18,14 +18,14 @@ use crate::base::ids::random_hex;
 use crate::base::os;
 use crate::base::socket::{self, Endpoint};
 use crate::entry::cli::arguments;
-use crate::entry::cli::output::{note, print, spaced};
+use crate::entry::cli::output::{note, print, spaced_json};
 
 const STARTED: &str = "started";
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub output: PathBuf,
-    /// It travels here, because what has an agent's token in its own variable is killed with the agent.
+    /// It is passed here, because a process that has an agent's token in its own variable is killed with the agent.
     pub agent: Option<Endpoint>,
     /// Whether this process is the worker.
     pub watched: bool,
@@ -80,7 +80,7 @@ impl Job {
         io::stderr().write_all(said.as_bytes()).ok();
         let pid = pid.ok_or_else(|| Fault::new("The job could not be started"))?;
         let line = json!({ "job_id": id, "output": job.output, "sentinel": job.sentinel(), "pid": pid });
-        print(spaced(line) + "\n")?;
+        print(spaced_json(line) + "\n")?;
         let refused = || fs::read_to_string(job.sentinel()).ok().and_then(|code| code.trim().parse().ok());
         Ok(ExitCode::from(if started { 0 } else { refused().unwrap_or(1) }))
     }
@@ -104,7 +104,7 @@ impl Job {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Lets the shell go on. If nobody hears it, the command was interrupted and its input may be cut short.
+    /// Lets the shell go on. If the write fails, the command was interrupted and its input may be cut short.
     pub fn announce(&self) -> Result<(), Fault> {
         io::stdout().write_all(format!("{STARTED}\n").as_bytes()).map_err(|_| Fault::new("Interrupted"))
     }

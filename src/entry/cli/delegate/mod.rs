@@ -25,15 +25,13 @@ use crate::base::settings::{Settings, Sources};
 use crate::base::socket::client::{Receiver, Sender};
 use crate::base::socket::{Endpoint, Request, Response, ToolCall};
 use crate::base::tool_output::ToolOutput;
-use crate::headless::launcher::{self, Served};
+use crate::headless::launcher::{self, ServingPi};
 
 /// How long a cancelled call may take to say what it has kept.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
 pub trait Delegation {
     const TOOL: &str;
-
-    fn flags(&self) -> &Flags;
 
     /// The tool's own arguments, and the context to stream. `in_agent` is false in a bare terminal.
     fn prepare(&self, in_agent: bool) -> Result<(Value, Option<Input>), Fault>;
@@ -54,14 +52,14 @@ pub fn line(text: impl ToString) -> Box<dyn Read> {
     Box::new(io::Cursor::new(text))
 }
 
-pub fn run(command: &impl Delegation) -> Result<ExitCode, Fault> {
-    super::refuse_unknown_option(command.flags().prompt())?;
+pub fn run(flags: &Flags, command: &impl Delegation) -> Result<ExitCode, Fault> {
+    super::refuse_unknown_option(flags.prompt.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        match (command.flags().detaches(), Job::from_env()) {
-            (false, _) => delegate(command, Endpoint::from_env(), None).await,
+        match (flags.detaches(), Job::from_env()) {
+            (false, _) => delegate(flags, command, Endpoint::from_env(), None).await,
             (true, None) => Job::start(),
-            (true, Some(job)) if job.watched => delegate(command, job.agent.clone(), Some(&job)).await,
+            (true, Some(job)) if job.watched => delegate(flags, command, job.agent.clone(), Some(&job)).await,
             (true, Some(job)) => job.watch(),
         }
     });
@@ -70,11 +68,11 @@ pub fn run(command: &impl Delegation) -> Result<ExitCode, Fault> {
 }
 
 async fn delegate<D: Delegation>(
+    flags: &Flags,
     command: &D,
     agent: Option<Endpoint>,
     job: Option<&Job>,
 ) -> Result<ExitCode, Fault> {
-    let flags = command.flags();
     let (own, input) = command.prepare(agent.is_some())?;
     if flags.notifies() && agent.is_none() {
         note("There is no agent to notify outside an agent's shell.");
@@ -99,13 +97,13 @@ async fn delegate<D: Delegation>(
     };
     let connected = tokio::select! { connected = connect => Some(connected), () = interrupts.next() => None };
     let Some(Ok((sender, receiver))) = connected else {
-        served.into_iter().for_each(Served::kill);
+        served.into_iter().for_each(ServingPi::kill);
         return connected.transpose().map(|_| INTERRUPTED.into());
     };
     let mut exchange = Exchange { sender, receiver, input, job, interrupts: &mut interrupts };
     // The connection stays open meanwhile, because the files of a result may go when Pi does.
     let code = match exchange.result(D::if_empty).await {
-        Ok(Some(result)) => deliver(command, &result, job),
+        Ok(Some(result)) => deliver(flags.json, command, &result, job),
         Ok(None) => Ok(INTERRUPTED),
         Err(fault) => Err(fault),
     };
@@ -117,7 +115,7 @@ async fn delegate<D: Delegation>(
 }
 
 /// Starts a Pi for a call from a bare terminal.
-fn serve(call: &ToolCall) -> Result<Served, Fault> {
+fn serve(call: &ToolCall) -> Result<ServingPi, Fault> {
     launcher::refuse_beneath_agent()?;
     let (settings, invalid) =
         Settings::default().resolve(&Sources { env: call.env.clone(), ..Sources::default() });
@@ -129,13 +127,11 @@ fn serve(call: &ToolCall) -> Result<Served, Fault> {
     })?;
     let most = settings.max_depth;
     if depth >= most {
-        return Err(Fault::new(format!(
-            "Max depth exceeded: RLM_DEPTH is {depth}, and RLM_MAX_DEPTH is {most}"
-        ))
-        .with_fix("Do the work directly, or raise RLM_MAX_DEPTH."));
+        let cause = format!("Max depth exceeded: RLM_DEPTH is {depth}, and RLM_MAX_DEPTH is {most}");
+        return Err(Fault::new(cause).with_fix("Do the work directly, or raise RLM_MAX_DEPTH."));
     }
     // Ctrl-C is for this process: it cancels the call, and Pi then keeps the child's edits.
-    Served::start(|pi| os::detach(pi.envs(&call.env).env_remove(Job::VARIABLE)))
+    ServingPi::start(|pi| os::detach(pi.envs(&call.env).env_remove(Job::VARIABLE)))
 }
 
 struct Exchange<'a> {
@@ -194,23 +190,25 @@ async fn done(
 }
 
 /// Writes the result out, and gives the exit code.
-fn deliver(command: &impl Delegation, result: &ToolOutput, job: Option<&Job>) -> Result<u8, Fault> {
-    // A refusal has only words. So has a result that another extension has rewritten.
-    let (status, code) = match result.structured["status"].as_str() {
+fn deliver(
+    json: bool,
+    command: &impl Delegation,
+    result: &ToolOutput,
+    job: Option<&Job>,
+) -> Result<u8, Fault> {
+    // A refusal has only text, and so has a result that another extension has rewritten.
+    let (status, code) = match (result.structured["status"].as_str(), result.text.as_str()) {
         _ if !result.is_error => ("ok", 0),
-        Some("timeout") => ("timeout", TIMED_OUT),
-        None if result.text.starts_with("Timeout exceeded") => ("timeout", TIMED_OUT),
-        Some("cancelled") => ("cancelled", INTERRUPTED),
-        None if ["Cancelled", "Operation aborted"].contains(&result.text.as_str()) => {
-            ("cancelled", INTERRUPTED)
-        }
+        (Some("timeout"), _) => ("timeout", TIMED_OUT),
+        (None, text) if text.starts_with("Timeout exceeded") => ("timeout", TIMED_OUT),
+        (Some("cancelled"), _) | (None, "Cancelled" | "Operation aborted") => ("cancelled", INTERRUPTED),
         _ => ("failed", 1),
     };
-    let only_words = result.structured.is_null();
-    if result.is_error && (only_words || command.flags().json) {
+    let only_text = result.structured.is_null();
+    if result.is_error && (only_text || json) {
         note(&result.text);
     }
-    let answer = match (command.flags().json, only_words) {
+    let answer = match (json, only_text) {
         (true, true) => {
             line(json!({ "status": status, if result.is_error { "error" } else { "answer" }: result.text }))
         }

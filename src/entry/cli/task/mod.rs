@@ -7,19 +7,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde_json::json;
 
-use super::output::{note, print};
-use super::run::{Cap, duration, interrupts, read_stdin};
+use super::output::{note, print, print_as};
+use super::run::{OrOff, interrupts, or_off};
 use crate::base::fault::Fault;
 use crate::base::home::{Home, agent_dir};
 use crate::base::ids::TaskId;
-use crate::entry::cli::actions::Actions;
+use crate::base::settings::values;
 use crate::headless::launcher::refuse_in_bounded_agent;
 use crate::headless::run::{Deadline, Interrupt, Options, Runner, Status as RunStatus};
 use crate::headless::tasks::{Checks, Edit, Error, Status, TaskList, TaskManager};
-use crate::text::plural;
+use crate::text::{self, plural};
 use crate::workspace::Repo;
 
 const EXAMPLES: &str = "\
@@ -33,8 +32,11 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    actions: Actions<Action>,
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -98,18 +100,21 @@ enum Action {
     Preflight {
         id: TaskId,
         #[command(flatten)]
-        gate: Gate,
+        checks: CheckFlags,
     },
     /// Merge a started task with its target, check the result, and land it
-    Finish {
-        id: TaskId,
-        #[command(flatten)]
-        gate: Gate,
-        /// Wall clock for each check
-        #[arg(long, value_name = "TIME", value_parser = duration)]
-        timeout: Option<Cap<Duration>>,
-    },
+    Finish(Finish),
     Run(run::Args),
+}
+
+#[derive(clap::Args)]
+struct Finish {
+    id: TaskId,
+    #[command(flatten)]
+    checks: CheckFlags,
+    /// Wall clock for each check
+    #[arg(long, value_name = "TIME", value_parser = or_off(values::duration))]
+    timeout: Option<OrOff<Duration>>,
 }
 
 #[derive(clap::Args)]
@@ -135,7 +140,7 @@ impl From<Fields> for Edit {
 }
 
 #[derive(clap::Args)]
-struct Gate {
+struct CheckFlags {
     /// A command that must pass on the merged result, beside the task's own. May be repeated
     #[arg(long, value_name = "CMD", visible_alias = "until")]
     check: Vec<String>,
@@ -144,24 +149,14 @@ struct Gate {
     no_check: bool,
 }
 
-impl From<Gate> for Checks {
-    fn from(gate: Gate) -> Self {
-        Self { commands: gate.check, optional: gate.no_check }
+impl From<CheckFlags> for Checks {
+    fn from(checks: CheckFlags) -> Self {
+        Self { commands: checks.check, optional: checks.no_check }
     }
 }
 
-/// Whether the user asked for JSON.
-#[derive(Clone, Copy)]
-struct Form(bool);
-
-impl Form {
-    fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Fault> {
-        print(if self.0 { serde_json::to_string(value)? + "\n" } else { text() })
-    }
-}
-
-pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
-    let (home, form) = (Home::new(&agent_dir()), Form(args.json));
+pub fn run(args: Args) -> Result<ExitCode, Fault> {
+    let (home, json) = (Home::new(&agent_dir()), args.json);
     let repo = Repo::discover(&std::env::current_dir()?).ok_or(Error::NoRepository)?;
     let action = args.action.unwrap_or(Action::List { status: Vec::new() });
     let reads = matches!(
@@ -184,23 +179,23 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
     }
     match action {
         Action::Add { body, fields } => {
-            let body = if body == "-" { read_stdin()? } else { body };
+            let body = if body == "-" { text::read_from(std::io::stdin())? } else { body };
             let task = manager.list.add(Edit { body: Some(body), ..fields.into() })?;
-            form.print(&task, || format!("{}\n", task.id))?;
+            print_as(json, &task, || format!("{}\n", task.id))?;
         }
         Action::List { status } => {
             let all = manager.list.all()?;
             let wanted =
                 |it: Status| if status.is_empty() { it != Status::Archived } else { status.contains(&it) };
             let tasks: Vec<_> = all.iter().filter(|task| wanted(task.status)).collect();
-            if all.is_empty() && !form.0 {
+            if all.is_empty() && !json {
                 note("No tasks. `ypi task add BODY` adds one.");
             }
-            form.print(&tasks, || show::graph(&tasks, &all))?;
+            print_as(json, &tasks, || show::graph(&tasks, &all))?;
         }
         Action::Show { id } => {
             let task = manager.list.show(&id)?;
-            form.print(&task, || show::task(&task))?;
+            print_as(json, &task, || show::task(&task))?;
         }
         Action::Update { ids, status, body, response, commit, fields } => {
             let edit = Edit { status, body, response, commit, ..fields.into() };
@@ -211,45 +206,44 @@ pub fn run(Args { actions: args }: Args) -> Result<ExitCode, Fault> {
             }
             for id in ids {
                 let task = manager.list.update(&id, edit.clone())?;
-                form.print(&task, || format!("{}  {}  {}\n", task.id, task.status, task.title()))?;
+                print_as(json, &task, || format!("{}  {}  {}\n", task.id, task.status, task.title()))?;
             }
         }
-        Action::Ready => ready(&manager.list, form)?,
+        Action::Ready => ready(&manager.list, json)?,
         Action::Export => {
             let tasks = manager.list.export()?;
-            form.print(&tasks, || tasks.iter().map(|task| format!("{}\n", json!(task))).collect())?;
+            print_as(json, &tasks, || tasks.iter().map(|task| format!("{}\n", json!(task))).collect())?;
         }
         Action::Import { file, replace } => {
             let text = match file.filter(|file| file != "-") {
-                Some(file) => crate::text::read(&file)
-                    .map_err(|error| Fault::new(format!("Cannot read {}: {error}", file.display())))?,
-                None => read_stdin()?,
+                Some(file) => super::read_file(&file, text::read)?,
+                None => text::read_from(std::io::stdin())?,
             };
             let count = manager.list.import(&text, replace)?;
-            form.print(&json!({ "imported": count }), || format!("Imported {}.\n", plural(count, "task")))?;
+            print_as(json, &json!({ "imported": count }), || {
+                format!("Imported {}.\n", plural(count, "task"))
+            })?;
         }
         Action::Start { id, target } => {
             configure(&mut manager, home, &interrupts()?);
             let (workspace, receipt) = manager.start(&id, target)?;
             let started = json!({ "id": id, "workspace": workspace.to_string_lossy(), "base": receipt.base, "target": receipt.target });
-            form.print(&started, || format!("{}\n", workspace.display()))?;
+            print_as(json, &started, || format!("{}\n", workspace.display()))?;
         }
-        Action::Preflight { id, gate } => {
-            let preflight = manager.preflight(&id, &gate.into())?;
-            form.print(&preflight, || show::preflight(&preflight))?;
+        Action::Preflight { id, checks } => {
+            let preflight = manager.preflight(&id, &checks.into())?;
+            print_as(json, &preflight, || show::preflight(&preflight))?;
             return Ok(u8::from(!preflight.needs.is_empty()).into());
         }
-        Action::Finish { id, gate, timeout } => {
-            return finish(manager, home, &id, &gate.into(), timeout, form);
-        }
-        Action::Run(args) => return run::run(args, manager, home, form),
+        Action::Finish(args) => return finish(args, manager, home, json),
+        Action::Run(args) => return run::run(args, manager, home, json),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn ready(list: &TaskList, form: Form) -> Result<(), Fault> {
+fn ready(list: &TaskList, json: bool) -> Result<(), Fault> {
     let (mut text, mut printed, mut count) = (String::new(), Ok(()), 0);
-    // Printing as the rows come lets the reader work meanwhile, and keeps one small buffer warm.
+    // The list may be very long, so it is printed while its rows are read.
     let mut add = |parts: &[&str]| {
         text.extend(parts.iter().copied());
         count += 1;
@@ -258,7 +252,7 @@ fn ready(list: &TaskList, form: Form) -> Result<(), Fault> {
             text.clear();
         }
     };
-    if form.0 {
+    if json {
         let mut before = "[";
         list.ready_records(|record| add(&[std::mem::replace(&mut before, ","), record]))?;
         text += if count == 0 { "[]\n" } else { "]\n" };
@@ -279,18 +273,11 @@ fn configure(manager: &mut TaskManager, home: Home, interrupt: &Interrupt) {
     }
 }
 
-fn finish(
-    mut manager: TaskManager,
-    home: Home,
-    id: &TaskId,
-    checks: &Checks,
-    timeout: Option<Cap<Duration>>,
-    form: Form,
-) -> Result<ExitCode, Fault> {
-    let interrupt = interrupts()?;
-    manager.use_checkout_of(id)?;
+fn finish(args: Finish, mut manager: TaskManager, home: Home, json: bool) -> Result<ExitCode, Fault> {
+    let (Finish { id, checks, timeout }, interrupt) = (args, interrupts()?);
+    manager.use_checkout_of(&id)?;
     configure(&mut manager, home, &interrupt);
-    match manager.finish(id, checks, &Deadline::new(&interrupt, timeout.and_then(|cap| cap.0))) {
+    match manager.finish(&id, &checks.into(), &Deadline::new(&interrupt, timeout.and_then(|cap| cap.0))) {
         Ok(receipt) => {
             if let Some(late) = &receipt.change {
                 note(format!(
@@ -299,7 +286,7 @@ fn finish(
             }
             let landed =
                 || format!("Landed {id} on {} as {}.\n", receipt.target, show::short(&receipt.commit));
-            form.print(&receipt, landed).map(|()| ExitCode::SUCCESS)
+            print_as(json, &receipt, landed).map(|()| ExitCode::SUCCESS)
         }
         Err(Error::Check(checked)) => {
             let status = match checked.exit_code {

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use indicatif::{MultiProgress, ProgressBar};
 use serde_json::json;
 
-use super::{Form, Gate, show};
+use super::{CheckFlags, show};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
 use crate::base::ids::TaskId;
 use crate::base::spend::Spend;
-use crate::entry::cli::output::note;
-use crate::entry::cli::run::{Bounds, interrupts, one_line, spinner};
+use crate::entry::cli::output::{note, print_as};
+use crate::entry::cli::run::{RunFlags, interrupts, one_line, spinner};
 use crate::headless::run::{self, Progress, Runner, UNTRUSTED};
 use crate::headless::tasks::{Outcome, Scheduler, SchedulerOptions, Status, TaskEvent, TaskManager};
 
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "BRANCH")]
     target: Option<String>,
     #[command(flatten)]
-    gate: Gate,
+    checks: CheckFlags,
     /// Passes for a task: the first, and its repairs
     #[arg(short = 'i', long = "iterations", default_value_t = 3, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     passes: u32,
@@ -34,12 +34,12 @@ pub struct Args {
     #[arg(long)]
     envelope: bool,
     #[command(flatten)]
-    bounds: Bounds,
+    flags: RunFlags,
 }
 
-pub fn run(args: Args, mut manager: TaskManager, home: Home, form: Form) -> Result<ExitCode, Fault> {
+pub fn run(args: Args, mut manager: TaskManager, home: Home, json: bool) -> Result<ExitCode, Fault> {
     let (target, interrupt) = (manager.target(args.target)?, interrupts()?);
-    let runner = Runner::new(home, args.bounds.options(), interrupt.clone())?;
+    let runner = Runner::new(home, args.flags.options(), interrupt.clone())?;
     let project = match manager.configure(Some(&runner)) {
         Err(_) if interrupt.is_set() => return Ok(run::Status::Cancelled.exit_code().into()),
         project => project?,
@@ -48,7 +48,7 @@ pub fn run(args: Args, mut manager: TaskManager, home: Home, form: Form) -> Resu
         note(UNTRUSTED);
     }
     let options =
-        SchedulerOptions { jobs: args.jobs.into(), target, checks: args.gate.into(), passes: args.passes };
+        SchedulerOptions { jobs: args.jobs.into(), target, checks: args.checks.into(), passes: args.passes };
     let mut display = ProgressDisplay::new(&manager);
     let reports =
         Scheduler::new(&manager, runner, options, &project)?.run(&mut |event| display.on_event(event));
@@ -59,7 +59,7 @@ pub fn run(args: Args, mut manager: TaskManager, home: Home, form: Form) -> Resu
     waiting.retain(|task| !reports.iter().any(|report| report.id == task.id));
     let ids: Vec<_> = waiting.iter().map(|task| &task.id).collect();
     let summary = json!({ "results": reports, "not_started": ids, "cost": show::total(&reports) });
-    Form(form.0 || args.envelope).print(&summary, || show::results(&reports, &waiting, &all))?;
+    print_as(json || args.envelope, &summary, || show::results(&reports, &waiting, &all))?;
     let status = match reports.iter().all(|report| report.receipt.outcome == Outcome::Landed) {
         _ if interrupt.is_set() => run::Status::Cancelled,
         true if !display.had_error => run::Status::Success,
@@ -73,8 +73,8 @@ struct ProgressDisplay<'a> {
     manager: &'a TaskManager,
     screen: MultiProgress,
     total: ProgressBar,
-    lines: HashMap<TaskId, (ProgressBar, String)>,
-    spent: HashMap<TaskId, Spend>,
+    /// For each task that was claimed: its line, the start of that line, and its spend.
+    tasks: HashMap<TaskId, (ProgressBar, String, Spend)>,
     /// Landed, and not.
     ended: [usize; 2],
     todo: usize,
@@ -85,37 +85,28 @@ impl<'a> ProgressDisplay<'a> {
     fn new(manager: &'a TaskManager) -> Self {
         let screen = MultiProgress::new();
         let total = spinner(screen.add(ProgressBar::new_spinner()));
-        Self {
-            manager,
-            screen,
-            total,
-            lines: HashMap::new(),
-            spent: HashMap::new(),
-            ended: [0; 2],
-            todo: 0,
-            had_error: false,
-        }
+        Self { manager, screen, total, tasks: HashMap::new(), ended: [0; 2], todo: 0, had_error: false }
     }
 
     fn on_event(&mut self, event: &TaskEvent) {
         match event {
             TaskEvent::Claimed(task) => {
                 let line = spinner(self.screen.insert_before(&self.total, ProgressBar::new_spinner()));
-                self.lines.insert(task.id.clone(), (line, format!("{:4} {:28.28}", task.id, task.title())));
-                self.spend(&task.id, Spend::default());
+                let name = format!("{:4} {:28.28}", task.id, task.title());
+                self.tasks.insert(task.id.clone(), (line, name, Spend::default()));
+                self.show_spend(&task.id, Spend::default());
                 self.todo = self.manager.list.count(Status::Todo).unwrap_or_default();
             }
-            TaskEvent::Progress(id, Progress::Doing(what)) => self.lines[id].0.set_message(one_line(what)),
-            TaskEvent::Progress(id, Progress::Spent(spend)) => self.spend(id, *spend),
-            TaskEvent::Progress(id, Progress::Notice(text)) => {
-                self.screen.suspend(|| note(format!("{id}: {text}")))
-            }
-            TaskEvent::Progress(_, Progress::Session(..)) => {}
+            TaskEvent::Progress(id, progress) => match progress {
+                Progress::Doing(what) => self.tasks[id].0.set_message(one_line(what)),
+                Progress::Spent(spend) => self.show_spend(id, *spend),
+                Progress::Notice(text) => self.screen.suspend(|| note(format!("{id}: {text}"))),
+                Progress::Session(..) => {}
+            },
             TaskEvent::Ended(report) => {
-                if let Some((line, _)) = self.lines.remove(&report.id) {
-                    line.finish_and_clear();
-                    self.screen.remove(&line);
-                }
+                let line = &self.tasks[&report.id].0;
+                line.finish_and_clear();
+                self.screen.remove(line);
                 self.ended[usize::from(report.receipt.outcome != Outcome::Landed)] += 1;
             }
             TaskEvent::Error(fault) => {
@@ -124,13 +115,13 @@ impl<'a> ProgressDisplay<'a> {
             }
         }
         let ([landed, not], mut spend) = (self.ended, Spend::default());
-        self.spent.values().for_each(|part| spend.add(part));
+        self.tasks.values().for_each(|(.., part)| spend.add(part));
         self.total.set_prefix(format!("{landed} landed · {not} not landed · {} to do · {spend}", self.todo));
     }
 
-    fn spend(&mut self, id: &TaskId, spend: Spend) {
-        let (line, name) = &self.lines[id];
+    fn show_spend(&mut self, id: &TaskId, spend: Spend) {
+        let Some((line, name, spent)) = self.tasks.get_mut(id) else { return };
         line.set_prefix(format!("{name} {:>7}", run::Cost::from(spend)));
-        self.spent.insert(id.clone(), spend);
+        *spent = spend;
     }
 }

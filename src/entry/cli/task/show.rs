@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::base::ids::TaskId;
 use crate::entry::cli::run::one_line;
-use crate::headless::run::Cost;
+use crate::headless::run::{Checked, Cost};
 use crate::headless::tasks::{Outcome, Preflight, Receipt, Report, Status, Task};
 use crate::text::plural;
 
@@ -83,21 +83,13 @@ fn receipt(number: usize, receipt: &Receipt) -> String {
         ("base", short(&receipt.base)),
         ("commit", short(&receipt.commit)),
         ("files", receipt.files.join(", ")),
-        (
-            "kept as",
-            receipt.change.as_ref().map(|id| format!("{id} (ypi jobs diff {id})")).unwrap_or_default(),
-        ),
+        ("kept as", receipt.change.iter().map(|id| format!("{id} (ypi jobs diff {id})")).collect()),
         ("cost", receipt.envelope.as_ref().map(|it| it.cost.to_string()).unwrap_or_default()),
         ("transcript", receipt.transcript.as_ref().map(|it| it.display().to_string()).unwrap_or_default()),
     ]);
-    let checks =
-        receipt.checks.iter().map(|it| format!("  {}\n{}", one_line(&it.verdict()), indented(&it.output)));
-    format!(
-        "\nAttempt {number}: {}, {}\n{facts}{}",
-        receipt.outcome,
-        receipt.ended,
-        checks.collect::<String>()
-    )
+    let check = |it: &Checked| format!("  {}\n{}", one_line(&it.verdict()), indented(&it.output));
+    let checks: String = receipt.checks.iter().map(check).collect();
+    format!("\nAttempt {number}: {}, {}\n{facts}{checks}", receipt.outcome, receipt.ended)
 }
 
 pub fn preflight(preflight: &Preflight) -> String {
@@ -134,11 +126,8 @@ fn not_started(waiting: &[&Task], all: &[Task]) -> String {
 /// The table that ends a run. Of `all` tasks, the `waiting` ones were not tried.
 pub fn results(reports: &[Report], waiting: &[&Task], all: &[Task]) -> String {
     let row = |Report { id, title, duration_ms, receipt, .. }: &Report| {
-        let commit = if receipt.commit.is_some() && receipt.files.is_empty() {
-            "no change".into()
-        } else {
-            short(&receipt.commit)
-        };
+        let is_empty = receipt.commit.is_some() && receipt.files.is_empty();
+        let commit = if is_empty { "no change".into() } else { short(&receipt.commit) };
         let cost = receipt.envelope.as_ref().map(|envelope| envelope.cost.to_string()).unwrap_or_default();
         let time = humantime::format_duration(std::time::Duration::from_secs(duration_ms.div_ceil(1000)));
         [id.to_string(), receipt.outcome.to_string(), commit, cost, time.to_string(), title.clone()]

@@ -10,6 +10,7 @@ use regex::Regex;
 
 use super::may_be_option;
 use super::options::{Allowed, could_be_option};
+use crate::text::regex;
 use crate::text::shell::Word;
 use crate::text::shell::arguments::{among, is_option};
 
@@ -18,14 +19,13 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let string = r#""(?:\\.|[^"\\\n])*""#;
     let (blank, comment) = (r"[ \t]+(?:\\\n)?", r"#[^\n]*");
     let signs = r"\|\||\+\+|--|[-+*/%^!<>=&|?:~$,;(){}\[\]\n]";
-    Regex::new(&format!("^(?:{blank}|{comment}|{string}|[A-Za-z0-9_.]+|{signs})"))
-        .expect("the pattern is valid")
+    regex(&format!("^(?:{blank}|{comment}|{string}|[A-Za-z0-9_.]+|{signs})"))
 });
 
 /// A pattern that ends at the same slash for every awk: its brackets hold no bare `/`, `[` or `]`.
 static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
     let bracket = r"\[\^?(?:\[:[a-z]+:\]|\\.|[^\]\[/\\\n^])(?:\[:[a-z]+:\]|\\.|[^\]\[/\\\n])*\]";
-    Regex::new(&format!(r"^/(?:\\.|{bracket}|[^/\\\[\n])*/")).expect("the pattern is valid")
+    regex(&format!(r"^/(?:\\.|{bracket}|[^/\\\[\n])*/"))
 });
 
 /// What a `/` after a token would be.

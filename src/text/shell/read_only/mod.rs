@@ -16,6 +16,7 @@ use super::arguments::{Arguments, among, is_option};
 use super::git::Git;
 use super::jj::Jj;
 use super::{Command, RedirectKind, Refusal, Word, parse};
+use crate::text::regex;
 use options::{Allowed, could_be_option};
 use values::{Kind, Values};
 
@@ -44,14 +45,12 @@ static PRINTING_SED: LazyLock<Regex> = LazyLock::new(|| {
     let address = format!(r"(?:[0-9]+(?:~[0-9]+)?|\+[0-9]+|\$|{pattern}I?)");
     let command =
         format!(r" *(?:{address}(?:,{address})?)? *!?(?:[pdq=]|s{pattern}(?:\\.|[^/\\\n])*/[gpiI0-9]*) *");
-    Regex::new(&format!("^{command}(?:;{command})*;?$")).expect("the pattern is valid")
+    regex(&format!("^{command}(?:;{command})*;?$"))
 });
 
 /// The assignments that may stand before a command.
-static ZONE_OR_LOCALE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:TZ=[A-Za-z0-9_/+-]+|(?:LANG|LC_[A-Z]+)=(?:C|POSIX|[A-Za-z_]+\.UTF-8))$")
-        .expect("the pattern is valid")
-});
+static ZONE_OR_LOCALE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^(?:TZ=[A-Za-z0-9_/+-]+|(?:LANG|LC_[A-Z]+)=(?:C|POSIX|[A-Za-z_]+\.UTF-8))$"));
 
 /// Refuses a line unless all that it can do is read. `helpers` admits the recursion commands.
 pub fn check_read_only(line: &str, helpers: bool) -> Result<(), Refusal> {
@@ -134,8 +133,7 @@ fn check_program(words: &[Word], values: &Values, helpers: bool) -> Result<(), S
         _ => return Err(format!("`{program}` is not among its programs")),
     };
     if !reads {
-        let text: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
-        return Err(format!("`{}` is not known to only read", text.join(" ")));
+        return Err(format!("`{}` is not known to only read", Word::join(words)));
     }
     if let Some(word) = args.iter().find(|word| is_one_of(forbidden, &word.text)) {
         return Err(format!("`{program} {}` can write a file or run a program", word.text));
@@ -260,12 +258,10 @@ fn options_end(program: &str, args: &[Word]) -> usize {
         _ => "",
     };
     let takes_no_value = |word: &Word| {
+        let is_count_or_flags =
+            |rest: &str| rest.parse::<u32>().is_ok() || rest.chars().all(|it| flags.contains(it));
         !(is_option(&word.text) || word.splits)
-            || word.text.strip_prefix('-').is_some_and(|count| count.parse::<u32>().is_ok())
-            || word
-                .text
-                .strip_prefix('-')
-                .is_some_and(|letters| letters.chars().all(|letter| flags.contains(letter)))
+            || word.text.strip_prefix('-').is_some_and(is_count_or_flags)
             || (word.text.starts_with("--") && word.text.contains('='))
             || among("--oneline --stat --follow --name-only --name-status --cached --staged -p", &word.text)
     };

@@ -10,6 +10,7 @@ use regex::Regex;
 
 use super::options::Allowed;
 use super::{DATE, is_setting, may_multiply};
+use crate::text::regex;
 use crate::text::shell::arguments::among;
 use crate::text::shell::grammar::closing;
 use crate::text::shell::word::is_name_char;
@@ -22,10 +23,6 @@ static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| regex(r"([a-z][a-z0-9_]*)\s*
 static WHOLE_NUMBERS: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^(?:[-0-9 ]*|\{-?[0-9]+(?:\.\.-?[0-9]+){1,2}\})$"));
 static DIGITS_OF_A_DATE: LazyLock<Regex> = LazyLock::new(|| regex(r"^\+(?:%-?[sYymdHMSjNuV])+$"));
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
