@@ -70,7 +70,7 @@ export declare class Core {
   cancelAll(): void
   /** Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt. */
   reserve(agent: string, request: Json<P.Request>, outgrown?: number | null): Soon<P.Permit>
-  /** Books a finished request. A number means that it should be sent again, with a higher cap. */
+  /** Counts the cost of a finished request. A number means that it should be sent again, with a higher cap. */
   settle(id: number, settlement: Json<P.Settlement>): number | null
   /** The usage to add to Pi's totals. Each part is handed out once. */
   takeUsage(): P.ModelUsage[]
@@ -90,7 +90,7 @@ export declare class Core {
   setActivity(agent: string, activity?: string | undefined | null): void
   /** Resolves when the top agent has a new message from the background, or none is to come. */
   drain(): Soon<null>
-  /** Stops every child, waits for their edits to be kept, and lets go of all files. */
+  /** Stops every child, waits for their edits to be kept, and closes all files. */
   shutdown(): Soon<null>
 }
 

@@ -1,4 +1,4 @@
-/** Each feature through each door, on a small input and on one far above the usual. The model answers at once. */
+/** Each feature through each entry point, on a small input and on one far above the usual. The model answers at once. */
 
 import { type Call, call, isChild, type Reply, type Request, type World, YPI } from "../tests/kit/index.ts";
 import { inWorld, median, round, startPi } from "./measure.ts";
@@ -91,7 +91,7 @@ async function timeDoors(world: World, job: Job): Promise<Record<string, number>
     if (code !== 0) throw new Error(stderr);
     times["bare terminal"] = performance.now() - started;
   }
-  return Object.fromEntries(Object.entries(times).map(([door, ms]) => [door, round(ms, ms < 100 ? 1 : 0)]));
+  return Object.fromEntries(Object.entries(times).map(([entry, ms]) => [entry, round(ms, ms < 100 ? 1 : 0)]));
 }
 
 const env = { YPI_SHELL_HELPER: "1", RLM_BUDGET: "1000", RLM_MAX_AGENTS: "1000" };

@@ -46,18 +46,18 @@ export async function command(parts: CommandParts, status: Status, args: string)
   if (name && !(ACTIONS.includes(name) && id && Boolean(rest) === (name === "steer"))) return say(USAGE);
 
   const list = core.browse();
-  const trouble = await list.load();
+  const errors = await list.load();
   if (name === "discard" && !ctx.hasUI) return say("Discarding asks first. Without a UI, use `ypi jobs discard`.");
   if (name === "discard" && !(await mayDiscard(parts, id))) return;
-  if (name) return show(parts, [...trouble, ...(await list.act(name as Action, id, rest))]);
+  if (name) return show(parts, [...errors, ...(await list.act(name as Action, id, rest))]);
   status.refresh();
   if (ctx.mode !== "tui") {
     const { tabs, rows } = list.page(PLAIN.rows);
-    return show(parts, [...trouble, tabs, ...rows, status.footer, ...core.viewReduction()]);
+    return show(parts, [...errors, tabs, ...rows, status.footer, ...core.viewReduction()]);
   }
   await ctx.ui
     .custom<void>((tui, theme, keys, done) => {
-      const screen = new BrowserScreen({ pi, ctx, core, list, tui, theme, keys, done }, trouble);
+      const screen = new BrowserScreen({ pi, ctx, core, list, tui, theme, keys, done }, errors);
       status.setBrowser(screen);
       return screen;
     })

@@ -1,5 +1,4 @@
-//! A child's life: admission, its conversation, and an end that keeps its answer and its edits
-//! however the conversation went.
+//! Admits a child, runs its conversation, and keeps its answer and its edits even if that fails.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -85,7 +84,7 @@ pub fn task_bytes(
 }
 
 impl Child {
-    /// Counts a child against the limits and enters it beneath `parent`: an agent, or its map.
+    /// Counts a child against the limits and adds it to the tree beneath `parent`: an agent, or its map.
     pub async fn admit(
         supervisor: &Arc<Supervisor>,
         parent: &Arc<Node>,

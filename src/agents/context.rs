@@ -97,9 +97,9 @@ impl Drop for Context {
 
 /// Lets siblings share one copy of a large file.
 #[derive(Default)]
-pub struct Copies(Mutex<HashMap<(PathBuf, u64, SystemTime), Weak<Context>>>);
+pub struct ContextCopies(Mutex<HashMap<(PathBuf, u64, SystemTime), Weak<Context>>>);
 
-impl Copies {
+impl ContextCopies {
     pub fn of(&self, scratch: &Scratch, path: &Path) -> io::Result<Arc<Context>> {
         let metadata = path.metadata()?;
         if !metadata.is_file() {

@@ -64,7 +64,7 @@ impl FirstMessage<'_> {
     }
 }
 
-/// What stands for a prompt that the window cannot hold.
+/// The text that replaces a prompt that the window cannot hold.
 pub fn abridged(prompt: &str, file: &Context) -> String {
     const SHOWN: usize = 4096;
     let (head, tail) =

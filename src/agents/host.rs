@@ -43,7 +43,7 @@ pub type Handle = u32;
 pub enum Command {
     /// Finds a model by Pi's patterns. Replies with a `Model`.
     Resolve { pattern: String, provider: Option<String>, thinking: String },
-    /// Runs a child's session until it rests, creating it from `setup` first. Replies with a `Reply`.
+    /// Runs a child's session until it is idle, creating it from `setup` first. Replies with a `Reply`.
     Turn { child: ChildId, setup: Option<Box<Setup>>, message: String },
     /// Makes one model call for a map, with no session. Replies with a `Reply`.
     Complete { child: ChildId, model: Model, system: String, messages: Vec<String> },

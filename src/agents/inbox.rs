@@ -1,6 +1,6 @@
 //! Messages for an agent: background results, and steering.
 //!
-//! An agent that is working gets them between two of its requests. A child that has come to rest
+//! An agent that is working gets them between two of its requests. A child that is idle
 //! gets them as a new turn, and does not end while any are still to come.
 
 use std::collections::HashSet;
@@ -30,7 +30,7 @@ struct Messages {
     claimed: HashSet<ChildId>,
     /// Messages on their way to the host.
     sending: usize,
-    /// Messages that found the agent at rest.
+    /// Messages that arrived while the agent was idle.
     returned: Vec<String>,
     delivered: u64,
     /// The user pressed Esc since the latest background child started.
@@ -131,7 +131,7 @@ impl Inbox {
         });
     }
 
-    /// The next message for a child at rest, or `None` if none is to come.
+    /// The next message for an idle child, or `None` if none is to come.
     pub(super) async fn next_message(&self, node: &Node) -> Result<Option<String>, Failure> {
         let inbox = &self.0;
         let ready = |messages: &Messages| messages.is_idle() || !messages.returned.is_empty();

@@ -1,4 +1,4 @@
-//! Whose files an agent sees, and when it pays for a workspace.
+//! Whose files an agent sees, and when it gets a workspace.
 //!
 //! An isolated child has [`AgentFiles`]: a snapshot of its parent's files, taken when a tool first reads,
 //! and a workspace, taken when one first writes or runs a command. Any other child sees what its parent sees.
@@ -88,7 +88,7 @@ impl AgentFiles {
         self.workspace.get()
     }
 
-    /// Whether its files have parted from its parent's.
+    /// Whether its files are separate from its parent's.
     fn has_own_files(&self) -> bool {
         self.isolated && (self.has_snapshot.load(Ordering::SeqCst) || self.continues.is_some())
     }
@@ -279,7 +279,7 @@ impl Isolation {
         let _slot = node.files.slot.lock().take();
         let snapshot = node.files.snapshot.lock().await.take();
         let Some(workspace) = node.files.workspace().cloned() else {
-            // The last child to let go of a snapshot removes its files, which its result need not wait for.
+            // The last child to drop a snapshot removes its files, which its result need not wait for.
             drop(snapshot.map(|snapshot| tokio::task::spawn_blocking(move || drop(snapshot))));
             return Ok(Vec::new());
         };

@@ -1,5 +1,4 @@
-//! The one meter that every child's model request passes: a slot with its provider, a reservation
-//! against the limits, and a settlement when it is over.
+//! Gives each model request of a child a slot with its provider, reserves its cost, and settles that afterwards.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -18,7 +17,8 @@ use crate::base::money::Usd;
 use crate::base::record::{Event, Totals};
 use crate::base::spend::Spend;
 use crate::budget::{
-    Account, Billing, Ledger, PerLimit, Refusal, Request, Reservation, Slot, Throttle, Usage, WINDOW_MARGIN,
+    Account, Billing, Ledger, PerLimit, Refusal, Request, RequestSlot, Reservation, Throttle, Usage,
+    WINDOW_MARGIN,
 };
 use crate::store::SharedBudget;
 
@@ -43,7 +43,7 @@ struct State {
     /// One question at a time; the count tells those in line that one was answered.
     asking: tokio::sync::Mutex<()>,
     answered: AtomicU64,
-    /// Set once Pi is found to work in a way that could let a request pass the meter by.
+    /// Set once Pi is found to work in a way that could let a request bypass the meter.
     unsupported: OnceLock<Fault>,
 }
 
@@ -51,7 +51,7 @@ struct OpenRequest {
     node: Arc<Node>,
     request: Request,
     reservation: Reservation,
-    slot: Slot,
+    slot: RequestSlot,
     _lowered: Vec<OwnedSemaphorePermit>,
 }
 
@@ -180,7 +180,7 @@ impl Meter {
         self.state.unsupported.set(fault).is_ok()
     }
 
-    /// Refuses if the settings are bad, or if Pi could pass the meter by.
+    /// Refuses if the settings are bad, or if Pi could bypass the meter.
     pub fn may_send(&self) -> Result<(), Fault> {
         self.unsupported().or(self.config.settings_error.as_ref()).cloned().map_or(Ok(()), Err)
     }
@@ -220,7 +220,7 @@ impl Meter {
         node: &Node,
         request: &Request,
         outgrown: Option<u64>,
-    ) -> Result<(Reservation, Slot), Failure> {
+    ) -> Result<(Reservation, RequestSlot), Failure> {
         let settings = self.config.settings();
         let most = request.slots.unwrap_or(usize::MAX).clamp(1, settings.concurrency);
         let provider = request.model.provider.clone();
@@ -249,13 +249,13 @@ impl Meter {
         Ok((reservation.map_err(explain)?, slot))
     }
 
-    /// Books a finished request. Returns its cap if it should be tried again with a higher one.
+    /// Counts the cost of a finished request. Returns its cap if it should be tried again with a higher one.
     pub fn settle(&self, id: u32, settlement: &Settlement) -> Option<u64> {
         let open = self.state.open.lock().remove(&id)?;
         let (spend, model) = (open.spend(settlement), &open.request.model);
         let outgrown = open.worth_raising(settlement).then_some(open.reservation.cap);
         if is_overloaded(settlement.error.as_deref()) {
-            open.slot.pushed_back();
+            open.slot.back_off();
         } else if settlement.stop == Stop::Done {
             open.slot.succeeded();
         }

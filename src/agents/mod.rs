@@ -3,7 +3,7 @@
 //! Every agent, the top one too, is a [`Node`] of the `tree`. What a call may spend, and for how long, is
 //! its [`Scope`], which only narrows on the way down. A [`Child`] runs its conversation through the
 //! [`Host`], which is Pi. Its requests pass the `meter`, its files are chosen by `isolation`, and messages
-//! reach it through its `inbox`. The [`Supervisor`] holds these parts.
+//! reach it through its node's `inbox`. The [`Supervisor`] holds the parts that all agents share.
 
 mod child;
 mod config;
@@ -25,7 +25,7 @@ mod tree;
 
 pub use self::child::{Child, ChildSpec, headline, task_bytes};
 pub use self::config::{Config, Session};
-pub use self::context::{Context, Copies, INLINE_BYTES};
+pub use self::context::{Context, ContextCopies, INLINE_BYTES};
 pub use self::first_message::quoted;
 pub use self::host::*;
 pub use self::inbox::Inbox;

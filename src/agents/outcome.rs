@@ -89,7 +89,7 @@ pub struct MapResult {
 
 impl Outcome {
     /// An outcome of which only the record is left.
-    pub fn recalled(mut record: Record) -> Self {
+    pub fn of_record(mut record: Record) -> Self {
         if record.status == Status::Running {
             (record.status, record.error) = (Status::Cancelled, Some("Pi ended while this ran".to_owned()));
         }

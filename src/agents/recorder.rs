@@ -40,10 +40,10 @@ impl Recorder {
         add(&mut self.totals.lock());
     }
 
-    pub fn next_id(&self, letter: char) -> ChildId {
+    pub fn next_id(&self, prefix: char) -> ChildId {
         let mut totals = self.totals.lock();
         totals.numbered += 1;
-        format!("{letter}{}", totals.numbered).into()
+        format!("{prefix}{}", totals.numbered).into()
     }
 
     pub fn emit(&self, event: Event) {

@@ -137,7 +137,7 @@ impl Shells {
     pub fn shell_env(&self, agent: &Node) -> HashMap<String, Option<String>> {
         let Endpoint { address, token } = self.endpoint(agent);
         let path = |file: Option<&Context>| file.map(|file| file.path.to_string_lossy().into_owned());
-        // A command reads these as wishes of its own, so those that Pi was started with must go.
+        // A command reads these as its own settings, so those that Pi was started with are removed.
         let settings =
             DECLARED.iter().filter_map(|declared| declared.variable).filter(|name| name.starts_with("RLM_"));
         let mut env: Vec<_> = settings.map(|name| (name, None)).collect();

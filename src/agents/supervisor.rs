@@ -1,4 +1,4 @@
-//! Puts the parts together, and starts and ends them with the Pi session.
+//! The [`Supervisor`] creates the parts of one Pi session, and shuts them down with it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,20 +80,20 @@ impl Supervisor {
     pub fn report_unsupported(&self, version: &str, cause: &str) -> Option<String> {
         let fault =
             Some(unsupported_pi(version, cause)).filter(|fault| self.meter.refuse_all(fault.clone()))?;
-        self.tree.live().iter().for_each(|node| node.fail(fault.clone()));
+        self.tree.running().iter().for_each(|node| node.fail(fault.clone()));
         Some(fault.to_string())
     }
 
     /// Stops every child, for Esc.
     pub fn cancel_all(&self) {
         self.tree.top.inbox.stop_waking();
-        self.tree.live().iter().for_each(|node| node.scope.stop.cancel());
+        self.tree.running().iter().for_each(|node| node.scope.stop.cancel());
     }
 
-    /// Stops every child, waits for their edits to be kept, and lets go of all files.
+    /// Stops every child, waits for their edits to be kept, and closes all files.
     pub async fn shutdown(&self) {
         self.tree.top.scope.stop.cancel();
-        let (nodes, recovery) = (self.tree.live(), self.recovery.lock().take());
+        let (nodes, recovery) = (self.tree.running(), self.recovery.lock().take());
         let stopped = async {
             futures::future::join_all(nodes.iter().map(|node| node.outcome())).await;
             futures::future::OptionFuture::from(recovery).await;

@@ -1,5 +1,4 @@
-//! The system prompt of an agent. It depends only on what the agent can do, so siblings share it byte for
-//! byte and the provider's cache hits.
+//! The system prompt of an agent. It depends only on what the agent can do, so siblings share its cache entry.
 
 use std::fmt::Write;
 use std::ops::Range;

@@ -1,5 +1,4 @@
-//! Who is running and who has finished. Memory holds the latest finished children; the store has
-//! the records of all.
+//! The children and maps that are running, and the latest finished ones. The store has the records of all.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -29,7 +28,7 @@ pub struct Tree {
 
 #[derive(Default)]
 struct Jobs {
-    live: HashMap<ChildId, Arc<Node>>,
+    running: HashMap<ChildId, Arc<Node>>,
     finished: VecDeque<Finished>,
     answer_bytes: usize,
 }
@@ -42,21 +41,21 @@ pub struct Finished {
 }
 
 pub enum Job {
-    Live(Arc<Node>),
+    Running(Arc<Node>),
     Finished(Finished),
 }
 
 impl Job {
     pub fn record(&self) -> Record {
         match self {
-            Self::Live(node) => node.record.lock().clone(),
+            Self::Running(node) => node.record.lock().clone(),
             Self::Finished(finished) => finished.outcome.record.clone(),
         }
     }
 
     pub async fn outcome(&self) -> Arc<Outcome> {
         match self {
-            Self::Live(node) => node.outcome().await,
+            Self::Running(node) => node.outcome().await,
             Self::Finished(finished) => finished.outcome.clone(),
         }
     }
@@ -65,7 +64,7 @@ impl Job {
 impl Jobs {
     fn job(&self, id: &ChildId) -> Option<Job> {
         let finished = || self.finished.iter().rfind(|finished| finished.outcome.record.id == *id).cloned();
-        self.live.get(id).cloned().map(Job::Live).or_else(|| finished().map(Job::Finished))
+        self.running.get(id).cloned().map(Job::Running).or_else(|| finished().map(Job::Finished))
     }
 
     fn forget(&mut self, index: usize) {
@@ -79,8 +78,8 @@ impl Tree {
     }
 
     /// The children and maps that are running.
-    pub fn live(&self) -> Vec<Arc<Node>> {
-        self.jobs.lock().live.values().cloned().collect()
+    pub fn running(&self) -> Vec<Arc<Node>> {
+        self.jobs.lock().running.values().cloned().collect()
     }
 
     /// A child or map that memory still holds.
@@ -96,14 +95,15 @@ impl Tree {
     pub async fn join_children(&self, node: &Arc<Node>) {
         let beneath =
             |other: &&Arc<Node>| other.parent.as_ref().is_some_and(|parent| Arc::ptr_eq(parent, node));
-        futures::future::join_all(self.live().iter().filter(beneath).map(|child| child.outcome())).await;
+        futures::future::join_all(self.running().iter().filter(beneath).map(|child| child.outcome())).await;
     }
 
     pub fn node(&self, id: &ChildId) -> Result<Arc<Node>, Fault> {
         if id.as_str() == TOP {
             return Ok(self.top.clone());
         }
-        self.jobs.lock().live.get(id).cloned().ok_or_else(|| Fault::new(format!("The child {id} has ended")))
+        let node = self.jobs.lock().running.get(id).cloned();
+        node.ok_or_else(|| Fault::new(format!("The child {id} has ended")))
     }
 
     /// Adds a node to the tree. Only a child that is resumed twice at once is refused.
@@ -111,7 +111,7 @@ impl Tree {
         let node = Arc::new(node);
         let mut jobs = self.jobs.lock();
         if resumed {
-            if jobs.live.contains_key(&node.id) {
+            if jobs.running.contains_key(&node.id) {
                 return Err(Fault::new(format!("{} is running already", node.id)));
             }
             if let Some(index) =
@@ -120,7 +120,7 @@ impl Tree {
                 jobs.forget(index);
             }
         }
-        jobs.live.insert(node.id.clone(), node.clone());
+        jobs.running.insert(node.id.clone(), node.clone());
         drop(jobs);
         tracing::debug!(id = %node.id, depth = node.depth, "started");
         let record = node.record.lock().clone();
@@ -141,7 +141,7 @@ impl Tree {
         self.recorder.emit(Event::Changed(outcome.record.clone().into()));
         let outcome = Arc::new(outcome);
         let mut jobs = self.jobs.lock();
-        jobs.live.remove(&node.id);
+        jobs.running.remove(&node.id);
         jobs.answer_bytes += outcome.answer.len();
         let thinking = Some(node.model.thinking.clone());
         jobs.finished.push_back(Finished {
@@ -166,7 +166,7 @@ impl Tree {
     pub async fn amend(&self, id: &ChildId, change: impl FnOnce(&mut Record)) {
         let Ok(Some(job)) = self.job(id).await else { return };
         let (mut jobs, mut recalled) = (self.jobs.lock(), job.record());
-        if let Some(node) = jobs.live.get(id) {
+        if let Some(node) = jobs.running.get(id) {
             return change(&mut node.record.lock());
         }
         let held = jobs.finished.iter_mut().rfind(|finished| finished.outcome.record.id == *id);
@@ -189,9 +189,8 @@ impl Tree {
         self.recorder.flush().await;
         let (path, run) = (self.config.store_path(), self.config.run.clone());
         let record = blocking(move || Store::open_at(&path)?.child(&run, number)).await?;
-        let finished =
-            |record| Finished { outcome: Arc::new(Outcome::recalled(record)), context: None, thinking: None };
-        Ok(record.filter(|record| record.id == *id).map(finished).map(Job::Finished))
+        let outcome = record.filter(|record| record.id == *id).map(Outcome::of_record).map(Arc::new);
+        Ok(outcome.map(|outcome| Job::Finished(Finished { outcome, context: None, thinking: None })))
     }
 
     /// Whether `ancestor` is `id`'s parent, or its parent's, and so on.
@@ -210,11 +209,11 @@ impl Tree {
     /// The records in memory beneath `agent`, in the order in which they started.
     pub fn records(&self, agent: &ChildId) -> Vec<Record> {
         let (jobs, after) = (self.jobs.lock(), agent.number());
-        let live =
-            jobs.live.values().filter(|node| node.id.number() > after).map(|node| node.record.lock().clone());
+        let running = jobs.running.values().filter(|node| node.id.number() > after);
+        let running = running.map(|node| node.record.lock().clone());
         let finished = jobs.finished.iter().map(|finished| &finished.outcome.record);
         let mut records: Vec<_> =
-            live.chain(finished.filter(|record| record.number() > after).cloned()).collect();
+            running.chain(finished.filter(|record| record.number() > after).cloned()).collect();
         drop(jobs);
         records.sort_by_cached_key(Record::number);
         let mut within = std::collections::HashSet::from([agent.clone()]);

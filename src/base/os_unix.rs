@@ -21,7 +21,7 @@ pub fn shell(line: &str, prefers_bash: bool) -> Command {
 }
 
 /// Replaces this process with `command`.
-pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
+pub fn exec(command: &mut Command) -> io::Result<ExitCode> {
     Err(command.exec())
 }
 

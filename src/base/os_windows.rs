@@ -18,7 +18,7 @@ pub fn shell(line: &str, _prefers_bash: bool) -> Command {
     command
 }
 
-pub fn hand_over(command: &mut Command) -> io::Result<ExitCode> {
+pub fn exec(command: &mut Command) -> io::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _left_to_pi = runtime.block_on(async { Interrupts::listen() })?;
     Ok(u8::try_from(exit_code(command.status()?)).map_or(ExitCode::FAILURE, ExitCode::from))

@@ -129,10 +129,10 @@ pub enum Event {
     Changed(Box<Record>),
     /// A request was settled. `child` is `None` for a metered top agent.
     Spent { child: Option<ChildId>, model: String, spend: Spend },
-    /// A map's piece was answered. `scope` names the map, and `key` the piece.
-    Answered { scope: [u8; 32], key: [u8; 32], answer: String },
+    /// A map's piece was answered. `map_key` names the map, and `key` the piece.
+    Answered { map_key: [u8; 32], key: [u8; 32], answer: String },
     /// A map finished, so its answers need not be kept for a repeat.
-    Finished { scope: [u8; 32] },
+    MapFinished { map_key: [u8; 32] },
 }
 
 pub fn now_ms() -> u64 {

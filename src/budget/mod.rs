@@ -15,5 +15,5 @@ pub use self::account::Account;
 pub use self::ledger::{Ledger, Refusal, Reservation, chosen_caps};
 pub use self::limit::Limit;
 pub use self::model::*;
-pub use self::throttle::{Slot, Throttle};
+pub use self::throttle::{RequestSlot, Throttle};
 pub use crate::base::spend::PerLimit;

@@ -1,4 +1,5 @@
 //! The requests in flight to one provider: they start in order, and fewer at a time after a rate limit.
+//! Nothing is retried here: Pi retries an agent's requests, and `tools/map/worker.rs` those of a map.
 
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ struct State {
 }
 
 /// The permission for one request to be in flight. Dropping it lets the next request start.
-pub struct Slot {
+pub struct RequestSlot {
     throttle: Arc<Throttle>,
     round: u64,
 }
@@ -35,7 +36,7 @@ impl Throttle {
         Arc::new(Self { free: Semaphore::new(most), state: Mutex::new(state) })
     }
 
-    pub async fn enter(self: Arc<Self>, most: usize) -> Slot {
+    pub async fn enter(self: Arc<Self>, most: usize) -> RequestSlot {
         self.adjust(|state| {
             if state.most != most {
                 (state.most, state.allowed) = (most, most as f64);
@@ -43,7 +44,7 @@ impl Throttle {
         });
         self.free.acquire().await.expect("the semaphore is never closed").forget();
         let round = self.state.lock().round;
-        Slot { throttle: self, round }
+        RequestSlot { throttle: self, round }
     }
 
     fn adjust(&self, change: impl FnOnce(&mut State)) {
@@ -59,12 +60,12 @@ impl Throttle {
     }
 }
 
-impl Slot {
+impl RequestSlot {
     pub fn succeeded(&self) {
         self.throttle.adjust(|state| state.allowed = (state.allowed + RECOVERY).min(state.most as f64));
     }
 
-    pub fn pushed_back(&self) {
+    pub fn back_off(&self) {
         self.throttle.adjust(|state| {
             if state.round == self.round {
                 state.round += 1;
@@ -74,7 +75,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for RequestSlot {
     fn drop(&mut self) {
         self.throttle.adjust(|state| state.slots -= 1);
     }
@@ -86,17 +87,17 @@ mod tests {
 
     use super::*;
 
-    fn take_all(throttle: &Arc<Throttle>) -> Vec<Slot> {
+    fn take_all(throttle: &Arc<Throttle>) -> Vec<RequestSlot> {
         std::iter::from_fn(|| throttle.clone().enter(10).now_or_never()).collect()
     }
 
     #[test]
     fn backs_off_once_for_a_burst_and_recovers() {
         let throttle = Throttle::new(10);
-        take_all(&throttle).iter().for_each(Slot::pushed_back);
+        take_all(&throttle).iter().for_each(RequestSlot::back_off);
         assert_eq!(take_all(&throttle).len(), 7);
         for _ in 0..3 {
-            take_all(&throttle).iter().for_each(Slot::succeeded);
+            take_all(&throttle).iter().for_each(RequestSlot::succeeded);
         }
         assert_eq!(take_all(&throttle).len(), 10);
     }

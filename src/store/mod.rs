@@ -26,7 +26,7 @@ pub use self::tasks::{TaskColumns, TaskRows};
 use crate::base::fault::Explain;
 use crate::base::home::{self, Home};
 
-/// Entry `n` takes a store from version `n` to `n + 1`. A released entry never changes.
+/// Entry `n` takes a store from version `n` to `n + 1`. A released entry never changes, nor do its `.sql` files.
 const MIGRATIONS: &[&str] = &[concat!(include_str!("schema.sql"), include_str!("tasks.sql"))];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 

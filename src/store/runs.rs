@@ -53,10 +53,11 @@ fn put_event(db: &Connection, run: &RunId, now: i64, event: &Event) -> Result<()
             let values = params![run.as_str(), child, now, model, tokens, cost, estimate];
             execute(db, "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", values)
         }
-        Event::Answered { scope, key, answer } => {
-            execute(db, "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)", params![key, scope, now, answer])
+        Event::Answered { map_key, key, answer } => {
+            let values = params![key, map_key, now, answer];
+            execute(db, "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)", values)
         }
-        Event::Finished { scope } => execute(db, "DELETE FROM pieces WHERE scope = ?", params![scope]),
+        Event::MapFinished { map_key } => execute(db, "DELETE FROM pieces WHERE scope = ?", params![map_key]),
     }
 }
 
@@ -131,7 +132,7 @@ impl Store {
         Ok(select.query_row(params![key, before as i64], |row| row.get(0)).optional()?)
     }
 
-    /// Forgets runs from before `runs_before`, and kept answers from before `answers_before` or
+    /// Forgets runs from before `runs_before`, and stored answers from before `answers_before` or
     /// beyond the newest `answer_bytes`.
     pub fn prune(&self, runs_before: u64, answers_before: u64, answer_bytes: u64) -> Result<()> {
         self.transaction(Immediate, |db| {

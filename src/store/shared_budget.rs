@@ -31,7 +31,7 @@ impl SharedBudget {
     }
 
     /// Counts what a member whose process is gone still held as used. Returns whether it held anything.
-    pub fn retire(&self) -> Result<bool> {
+    pub fn charge_holds(&self) -> Result<bool> {
         let none = PerLimit::default();
         self.update(|_, Balance { used, held }| (Balance { used: used + held, held: none }, held != none))
     }

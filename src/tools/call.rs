@@ -21,8 +21,7 @@ use crate::base::record::Access;
 use crate::base::tool_output::ToolOutput;
 use crate::budget::{Account, Model, chosen_caps};
 
-/// Lives as long as anything that the call started, because the host needs the call's context to
-/// run their tools.
+/// Lives as long as any child that the call started, because the host runs their tools in its context.
 pub struct Call {
     pub dispatcher: Arc<Dispatcher>,
     pub supervisor: Arc<Supervisor>,

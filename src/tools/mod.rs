@@ -24,7 +24,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::call::{Call, arguments};
-use crate::agents::{Caller, Copies, Handle, Supervisor};
+use crate::agents::{Caller, ContextCopies, Handle, Supervisor};
 use crate::base::fault::Fault;
 use crate::base::home::Home;
 use crate::base::ids::ChildId;
@@ -49,7 +49,7 @@ pub struct Dispatcher {
     calls: Mutex<HashMap<Handle, (CancellationToken, Option<ChildId>)>>,
     /// A fair queue for calls of `rlm_task`.
     task_calls: tokio::sync::Mutex<()>,
-    copies: Copies,
+    copies: ContextCopies,
 }
 
 impl Dispatcher {

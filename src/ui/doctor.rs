@@ -39,7 +39,7 @@ pub struct Installation {
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Ok,
-    /// The product works, with less.
+    /// The product works, but a feature is unavailable.
     Warning,
     Fault,
 }

@@ -70,7 +70,7 @@ impl SessionView {
                 || (spend.usd.0 > 0 && account.left(Limit::Budget, Billing::Subscription).is_none()));
         let changes = records.iter().filter_map(|record| record.change.as_ref());
         RunSummary {
-            running: self.tree.live().len(),
+            running: self.tree.running().len(),
             unapplied: changes.filter(|change| !change.applied).count(),
             spend,
             budget: account
@@ -126,7 +126,7 @@ impl SessionView {
         let recalled =
             stored.iter().flatten().filter(|record| self.tree.node(&record.id).is_err()).cloned().map(
                 |record| {
-                    let record = Outcome::recalled(record).record;
+                    let record = Outcome::of_record(record).record;
                     Record { ended: record.ended.or(Some(record.started)), ..record }
                 },
             );
@@ -142,8 +142,8 @@ impl SessionView {
             return blocking(move || text::read(&path).map(|text| view::transcript(&text, whole))).await;
         }
         let text = match job {
-            Job::Live(_) if record.progress.is_some() => "The map's result comes when it ends.".to_owned(),
-            Job::Live(_) => "Waiting for the model's first answer.".to_owned(),
+            Job::Running(_) if record.progress.is_some() => "The map's result comes when it ends.".to_owned(),
+            Job::Running(_) => "Waiting for the model's first answer.".to_owned(),
             Job::Finished(finished) => self.present(&finished.outcome, MOST_SHARE).text,
         };
         Ok(view::answer(&text, false))

@@ -1,5 +1,5 @@
 //! Applies a change: a three-way merge in the object store, then an install of the files that
-//! differ. A [`Journal`] lets the next start complete an install that a kill interrupted.
+//! differ. A [`ApplyJournal`] lets the next start complete an install that a kill interrupted.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ const ATTEMPTS: usize = 3;
 const INTERRUPTED: &str = "Applying this change was interrupted";
 
 #[derive(Serialize, Deserialize)]
-struct Journal {
+struct ApplyJournal {
     change: ChangeId,
     from: Oid,
     to: Oid,
@@ -45,7 +45,7 @@ impl Pool {
             if into.is_none() {
                 records::write(
                     &journal,
-                    &Journal { change: change.id.clone(), from: from.clone(), to: to.clone() },
+                    &ApplyJournal { change: change.id.clone(), from: from.clone(), to: to.clone() },
                 )?;
             }
             match files.install(&from, &to, &deltas, &change.stored.endings) {
@@ -102,7 +102,7 @@ impl Pool {
 
     fn complete_journal(&self) -> Result<Option<Change>> {
         let path = self.path("apply.json");
-        let Some(Journal { change, from, to }) = records::read(&path)? else { return Ok(None) };
+        let Some(ApplyJournal { change, from, to }) = records::read(&path)? else { return Ok(None) };
         let Ok(change) = self.unapplied(&change) else { return records::remove(&path).map(|()| None) };
         let (files, now) = (self.checkout_files()?, self.checkout_tree(|path| change.touches(path))?);
         let rest = files.remaining(&from, &to, &now)?;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::change::{LastWorkspace, Stored};
 use super::error::{At, listed, shown};
 use super::git::{Commit, LINK, Oid, call_in};
-use super::install::Ending;
+use super::install::LineEnding;
 use super::lease::{Lease, LeaseKind};
 use super::records::{self, Lock};
 use super::scan::Scan;
@@ -121,7 +121,7 @@ impl Workspace {
         let id = ChangeId::from(jj.as_ref().map_or(&result.id.as_str()[..12], |jj| &jj.change));
         let paths = git.deltas(&base.tree, tree)?.into_iter().map(|it| it.path).collect::<Vec<_>>();
         let ending = |path: &PathBuf| {
-            Some((path.to_string_lossy().into_owned(), Ending::of_file(&self.root().join(path))?))
+            Some((path.to_string_lossy().into_owned(), LineEnding::of_file(&self.root().join(path))?))
         };
         let endings = paths.iter().filter_map(ending).collect::<BTreeMap<_, _>>();
         let patch_file = pool.patch_of(&id);

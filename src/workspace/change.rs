@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::At;
 use super::git::{Commit, Oid};
-use super::install::Ending;
+use super::install::LineEnding;
 use super::snapshot::History;
 use super::{Error, Kind, Pool, Result, records};
 use crate::base::ids::{ChangeId, OwnerId, RunId};
@@ -60,7 +60,7 @@ pub(super) struct Stored {
     pub jj_commit: Option<Oid>,
     pub lease: String,
     /// How the child ended the lines of each text file, which git may have converted.
-    pub endings: BTreeMap<String, Ending>,
+    pub endings: BTreeMap<String, LineEnding>,
     /// The ids it had before its child was resumed.
     pub replaces: Vec<ChangeId>,
 }

@@ -28,7 +28,7 @@ impl Confinement {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn impose(&self, command: &mut Command) -> io::Result<()> {
+    pub fn apply_to(&self, command: &mut Command) -> io::Result<()> {
         use landlock::{AccessFs, RulesetCreatedAttr, path_beneath_rules};
         let (mut open, mut ahead) = (self.open.clone(), vec![PathBuf::from("/")]);
         while let Some(dir) = ahead.pop() {
@@ -56,7 +56,7 @@ impl Confinement {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn impose(&self, _command: &mut Command) -> io::Result<()> {
+    pub fn apply_to(&self, _command: &mut Command) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }

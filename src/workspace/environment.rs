@@ -162,6 +162,6 @@ impl Environment {
             command.env_remove(name);
         }
         command.envs(&self.variables);
-        if self.is_confined { self.confinement.impose(command).at(Path::new("Landlock")) } else { Ok(()) }
+        if self.is_confined { self.confinement.apply_to(command).at(Path::new("Landlock")) } else { Ok(()) }
     }
 }

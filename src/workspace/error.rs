@@ -1,4 +1,4 @@
-//! What can go wrong with workspaces, and how the user mends it.
+//! What can go wrong with workspaces, and how the user fixes it.
 
 use std::io;
 use std::path::{Path, PathBuf};

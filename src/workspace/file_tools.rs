@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::At;
 use super::git::{SUBMODULE, TREE};
-use super::paths::Target;
+use super::paths::ResolvedPath;
 use super::{Error, Result, Snapshot, Workspace, records};
 
 /// git reads these in each directory above a file, to tell whether and how it is stored.
@@ -22,7 +22,7 @@ impl Workspace {
         self.resolve(path).within(self.root())
     }
 
-    pub(super) fn resolve(&self, path: &Path) -> Target {
+    pub(super) fn resolve(&self, path: &Path) -> ResolvedPath {
         let snapshot = self.unfilled();
         self.slot.pool.resolve(path, |inside| match &snapshot {
             Some(snapshot) => snapshot.link(inside),
@@ -47,8 +47,8 @@ impl Workspace {
     /// a build log, is read where the parent has it.
     pub fn map_for_read(&self, path: &Path) -> Result<PathBuf> {
         let inside = match self.resolve(path) {
-            Target::Inside(inside) => inside,
-            Target::Outside(path) => return Ok(path),
+            ResolvedPath::Inside(inside) => inside,
+            ResolvedPath::Outside(path) => return Ok(path),
         };
         let own = self.root().join(&inside);
         if let Some(snapshot) = self.unfilled() {
@@ -81,8 +81,8 @@ impl Workspace {
     /// showed it, and is reported if it turns out to be ignored.
     pub fn map_for_write(&self, path: &Path) -> Result<PathBuf> {
         let inside = match self.resolve(path) {
-            Target::Inside(inside) => inside,
-            Target::Outside(path) => return self.refuse_users_own(path),
+            ResolvedPath::Inside(inside) => inside,
+            ResolvedPath::Outside(path) => return self.refuse_users_own(path),
         };
         if inside.starts_with(".git") {
             return self.fill().map(|()| self.root().join(inside));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::At;
 use super::git::{Git, Oid};
-use super::program::{Call, fields};
+use super::program::{Process, fields};
 use super::{Result, os, records};
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub fn ignore_rule(path: &Path) -> String {
 }
 
 impl Files<'_> {
-    pub fn call(&self, args: &[&str]) -> Call {
+    pub fn call(&self, args: &[&str]) -> Process {
         let mut settings = vec![format!("core.excludesFile={}", self.ignore_file.display())];
         // A workspace's index is copied for the child, whose tools may insist on its checksum.
         settings.push(format!("index.skipHash={}", !self.lent));

@@ -12,7 +12,7 @@ use super::error::At;
 use super::files::Files;
 use super::git::{ABSENT, Delta, LINK, Oid, SUBMODULE};
 use super::lease::Lease;
-use super::paths::Target;
+use super::paths::ResolvedPath;
 use super::{Kind, Result, Snapshot, Workspace, os, records};
 
 impl Workspace {
@@ -178,7 +178,7 @@ impl Workspace {
         }
         let pool = &self.slot.pool;
         match pool.resolve(&pool.repo().root().join(path).with_file_name("").join(target), |_| None) {
-            Target::Outside(_) if target.is_absolute() => target.to_owned(),
+            ResolvedPath::Outside(_) if target.is_absolute() => target.to_owned(),
             found => found.within(self.root()),
         }
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::error::{At, shown};
-use super::program::{Call, fields, in_parallel};
+use super::program::{Process, fields, in_parallel};
 use super::{Error, Kind, Repo, Result, os, records};
 use crate::base::home::expand_tilde;
 
@@ -128,10 +128,10 @@ impl Git {
             ["rev-parse", "--path-format=absolute", "--show-object-format", "--git-dir", "--git-common-dir"];
         let ((version, configured), layout) = in_parallel(
             || {
-                let configured = ask(&["config", "--path", "core.excludesFile"]).and_then(Call::answer);
+                let configured = ask(&["config", "--path", "core.excludesFile"]).and_then(Process::answer);
                 (call_in(repo, repo.root(), &["version"]).text(), configured)
             },
-            || ask(&layout).and_then(Call::text),
+            || ask(&layout).and_then(Process::text),
         );
         let version = version?;
         let numbers = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect::<Vec<u32>>();
@@ -154,11 +154,11 @@ impl Git {
         Oid(if self.is_sha256 { sha256 } else { "4b825dc642cb6eb9a060e54bf8d69288fbee4904" }.into())
     }
 
-    pub fn call(&self, args: &[&str]) -> Call {
+    pub fn call(&self, args: &[&str]) -> Process {
         self.call_with(Vec::new(), args)
     }
 
-    pub fn call_with(&self, settings: Vec<String>, args: &[&str]) -> Call {
+    pub fn call_with(&self, settings: Vec<String>, args: &[&str]) -> Process {
         let quoted = |dir: &PathBuf| {
             format!("\"{}\"", dir.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
         };
@@ -169,17 +169,17 @@ impl Git {
     }
 
     /// A call that sees only the repository's own objects, and writes there.
-    pub fn repository_call(&self, args: &[&str]) -> Call {
+    pub fn repository_call(&self, args: &[&str]) -> Process {
         self.repository_call_with(Vec::new(), args)
     }
 
-    fn repository_call_with(&self, mut settings: Vec<String>, args: &[&str]) -> Call {
+    fn repository_call_with(&self, mut settings: Vec<String>, args: &[&str]) -> Process {
         let root = self.repo.root();
         let is_jj = self.repo.kind() == Kind::Jj;
         // jj stores bytes as they are, so git must not convert or filter them either.
         settings.extend(is_jj.then(|| "core.autocrlf=false".into()));
         settings.extend(is_jj.then(|| "core.attributesFile=/dev/null".into()));
-        let call = Call::new(&self.repo, "git", root, &options(settings), args);
+        let call = Process::new(&self.repo, "git", root, &options(settings), args);
         let call = call.env("GIT_DIR", &self.dir).env("GIT_WORK_TREE", root);
         if is_jj { call.env("GIT_ATTR_SOURCE", self.empty_tree().as_str()) } else { call }
     }
@@ -191,17 +191,17 @@ impl Git {
 
     /// Copies into the pool's own store what `commit` adds to `known`, so that no garbage collection
     /// of the repository that `from` calls can remove it.
-    pub fn retain(&self, from: impl Fn(&[&str]) -> Call, commit: &Oid, known: Option<&Oid>) -> Result<()> {
+    pub fn retain(&self, from: impl Fn(&[&str]) -> Process, commit: &Oid, known: Option<&Oid>) -> Result<()> {
         let to = self.repository_call(&UNPACK).env("GIT_OBJECT_DIRECTORY", &self.own_objects);
         self.copy_objects(from, commit, known, to)
     }
 
     fn copy_objects(
         &self,
-        from: impl Fn(&[&str]) -> Call,
+        from: impl Fn(&[&str]) -> Process,
         commit: &Oid,
         known: Option<&Oid>,
-        to: Call,
+        to: Process,
     ) -> Result<()> {
         if known == Some(commit) {
             return Ok(());
@@ -236,15 +236,15 @@ impl Git {
     }
 
     /// The call that commits `tree` in the user's name.
-    pub fn committing(&self, tree: &Oid, parent: Option<&Oid>, message: &str, is_signed: bool) -> Call {
+    pub fn committing(&self, tree: &Oid, parent: Option<&Oid>, message: &str, is_signed: bool) -> Process {
         let mut args = vec!["commit-tree", if is_signed { "-S" } else { "--no-gpg-sign" }, tree.as_str()];
         args.extend(parent.iter().flat_map(|parent| ["-p", parent.as_str()]));
         self.call(&args).input(format!("{}\n", message.replace('\0', "").trim_end()))
     }
 
     /// `git config`, with the settings as the user has them.
-    pub fn config(&self, args: &[&str]) -> Call {
-        let call = Call::new(&self.repo, "git", self.repo.root(), &[], &[&["config"], args].concat());
+    pub fn config(&self, args: &[&str]) -> Process {
+        let call = Process::new(&self.repo, "git", self.repo.root(), &[], &[&["config"], args].concat());
         call.env("GIT_DIR", &self.dir)
     }
 
@@ -313,8 +313,8 @@ impl Git {
 }
 
 /// Runs git on whichever repository it finds at `dir`.
-pub fn call_in(repo: &Repo, dir: &Path, args: &[&str]) -> Call {
-    Call::new(repo, "git", dir, &options(Vec::new()), args)
+pub fn call_in(repo: &Repo, dir: &Path, args: &[&str]) -> Process {
+    Process::new(repo, "git", dir, &options(Vec::new()), args)
 }
 
 pub fn config_home() -> PathBuf {

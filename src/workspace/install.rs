@@ -21,12 +21,12 @@ const STAGED: &str = "staged";
 
 /// How the lines of a text file end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum LineEnding {
     Lf,
     Crlf,
 }
 
-impl Ending {
+impl LineEnding {
     /// Judged by the first line.
     pub fn of_file(path: &Path) -> Option<Self> {
         let mut start = Vec::new();
@@ -36,7 +36,7 @@ impl Ending {
         Some(if start[..end].ends_with(b"\r") { Self::Crlf } else { Self::Lf })
     }
 
-    fn impose(self, text: &[u8]) -> Vec<u8> {
+    fn apply_to(self, text: &[u8]) -> Vec<u8> {
         let end: &[u8] = if self == Self::Crlf { b"\r\n" } else { b"\n" };
         let line = |line: &[u8]| match line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")) {
             Some(body) => [body, end].concat(),
@@ -76,7 +76,7 @@ impl Files<'_> {
         from: &Oid,
         to: &Oid,
         deltas: &[Delta],
-        endings: &BTreeMap<String, Ending>,
+        endings: &BTreeMap<String, LineEnding>,
     ) -> Result<()> {
         let staging = self.root.join(STAGING);
         self.clear_staging()?;
@@ -120,7 +120,7 @@ impl Files<'_> {
         staging: &Path,
         to: &Oid,
         deltas: &[&Delta],
-        endings: &BTreeMap<String, Ending>,
+        endings: &BTreeMap<String, LineEnding>,
     ) -> Result<()> {
         fs::create_dir(staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n")).at(staging)?;
         let new = Files { index: staging.join("index"), lent: true, sparse: false, ..self.clone() };
@@ -131,11 +131,12 @@ impl Files<'_> {
         for delta in written {
             let (file, target) = (staging.join("new").join(&delta.path), self.root.join(&delta.path));
             let childs = endings.get(&*delta.path.to_string_lossy()).copied();
-            if let Some((staged, wanted)) = Ending::of_file(&file).zip(Ending::of_file(&target).or(childs))
+            if let Some((staged, wanted)) =
+                LineEnding::of_file(&file).zip(LineEnding::of_file(&target).or(childs))
                 && staged != wanted
             {
                 // Where git converts line ends, both forms are the same blob, and the one in use wins.
-                let text = wanted.impose(&fs::read(&file).at(&file)?);
+                let text = wanted.apply_to(&fs::read(&file).at(&file)?);
                 let hash = self.call(&["hash-object", "--stdin", "--path"]).arg(&delta.path);
                 if hash.input(text.clone()).text()? == delta.blob.as_str() {
                     fs::write(&file, text).at(&file)?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::error::{At, shown};
 use super::git::{ABSENT, Commit, Delta, Oid, SUBMODULE};
 use super::pool::name_for;
-use super::program::Call;
+use super::program::Process;
 use super::records::{self, Lock};
 use super::slot::{REGISTERED, Slot};
 use super::{Error, Pool, Result, os};
@@ -79,24 +79,24 @@ impl Jj<'_> {
     }
 
     /// A command as the user would run it in `dir`.
-    pub fn call(&self, dir: &Path, args: &[&str]) -> Call {
-        Call::new(self.0.repo(), "jj", dir, &OPTIONS.map(String::from), args)
+    pub fn call(&self, dir: &Path, args: &[&str]) -> Process {
+        Process::new(self.0.repo(), "jj", dir, &OPTIONS.map(String::from), args)
     }
 
     /// A command that reads and writes no working file.
-    fn without_files(&self, dir: &Path, args: &[&str]) -> Call {
+    fn without_files(&self, dir: &Path, args: &[&str]) -> Process {
         self.private(dir, args).arg("--ignore-working-copy")
     }
 
-    fn private(&self, dir: &Path, args: &[&str]) -> Call {
+    fn private(&self, dir: &Path, args: &[&str]) -> Process {
         // jj drops every `--config` before the subcommand if there is one after it.
         let options = OPTIONS.iter().chain(&PRIVATE_OPTIONS).map(|it| it.to_string()).collect::<Vec<_>>();
-        Call::new(self.0.repo(), "jj", dir, &options, args)
+        Process::new(self.0.repo(), "jj", dir, &options, args)
     }
 
     /// Where to change the repository from. In a colocated checkout jj would also reset git's index,
     /// to the last commit that it knows of. From a link to `.jj`, it does not see the git checkout.
-    fn aside(&self) -> Result<PathBuf> {
+    fn dir_without_git(&self) -> Result<PathBuf> {
         let repo = self.0.repo();
         if !repo.has_git() {
             return Ok(repo.root().to_owned());
@@ -159,7 +159,7 @@ impl Jj<'_> {
             // jj's patterns are prefixes, and a long list does not fit a command line.
             if deltas.len() <= PATHS_PER_CALL {
                 let paths = deltas.iter().map(|delta| format!("--add={}", delta.path.display()));
-                paths.fold(self.private(&slot.root, &["sparse", "set", "--clear"]), Call::arg).run()?;
+                paths.fold(self.private(&slot.root, &["sparse", "set", "--clear"]), Process::arg).run()?;
             }
             self.private(&slot.root, &["new", parent.id.as_str()]).run()?;
             self.write(slot, &deltas)
@@ -187,7 +187,7 @@ impl Jj<'_> {
             let args = ["workspace", "add", "--name", &slot.name, "--sparse-patterns=full", "-r", "root()"];
             // Without the flag jj would record the user's files. With it, jj makes the empty workspace
             // that is wanted here and then reports that it cannot fill it.
-            let added = self.without_files(&self.aside()?, &args).arg(&slot.root).run();
+            let added = self.without_files(&self.dir_without_git()?, &args).arg(&slot.root).run();
             if !slot.root.join(".jj/working_copy/checkout").exists() {
                 added?;
             }
@@ -221,7 +221,7 @@ impl Jj<'_> {
     pub fn forget_workspace(&self, slot: &Slot) -> Result<()> {
         let _only_writer = self.lock()?;
         let commit = self.commit_of(&format!("{}@", quoted(&slot.name)))?;
-        self.without_files(&self.aside()?, &["workspace", "forget", &slot.name]).run()?;
+        self.without_files(&self.dir_without_git()?, &["workspace", "forget", &slot.name]).run()?;
         let is_change =
             self.0.recorded()?.iter().any(|it| !it.applied && it.stored.jj_commit.as_ref() == Some(&commit));
         if is_change { Ok(()) } else { self.abandon(&commit) }
@@ -236,7 +236,7 @@ impl Jj<'_> {
             format!("({commit} | (({bases} | {checked}):: & ::{commit}) | ({} & empty()))", marked(IDLE));
         let used = format!("(visible_heads() ~ {revset}) | working_copies() | bookmarks() | tags()");
         let unused = format!("({revset} & ::visible_heads()) ~ ::({used})");
-        self.without_files(&self.aside()?, &["abandon", &unused]).run().map(drop)
+        self.without_files(&self.dir_without_git()?, &["abandon", &unused]).run().map(drop)
     }
 }
 

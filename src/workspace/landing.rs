@@ -1,8 +1,8 @@
 //! Brings work onto a branch or bookmark, the target, as one real commit.
 //!
 //! [`Edits`] are merged with the target's tip into a [`Candidate`], a commit in a private workspace
-//! where it can be checked. [`Pool::advance`] then moves the target to it, if the target is still
-//! where it was. A workspace can be held under a name, so that work spans several processes.
+//! where `headless/tasks/landing.rs` checks it. [`Pool::advance`] then moves the target to it, if the target is
+//! still where it was. A workspace can be held under a name, so that work spans several processes.
 
 use std::sync::OnceLock;
 
@@ -10,13 +10,13 @@ use super::error::{At, shown};
 use super::git::{Commit, Oid, SUBMODULE};
 use super::jj::Recording;
 use super::lease::{Lease, LeaseKind};
-use super::program::Call;
+use super::program::Process;
 use super::records::{self, Lock};
 use super::snapshot::{History, now};
 use super::{Change, Error, Kind, Owner, Pool, Result, Snapshot, Workspace};
 use crate::base::ids::ChangeId;
 
-/// The conflict markers that [`Workspace::catch_up`] writes.
+/// The conflict markers that [`Workspace::rebase_onto`] writes.
 const MARKERS: &str = "-G^(<{7}|>{7}) [0-9a-f]{40}";
 
 const MESSAGE: &str = ".git/COMMIT_EDITMSG";
@@ -72,7 +72,7 @@ impl Candidate {
             workspace.prepare_shell(is_stopped)?;
         }
         let dir =
-            Call::new(repo, "git", workspace.root(), &[], &["rev-parse", "--git-path", "hooks"]).text()?;
+            Process::new(repo, "git", workspace.root(), &[], &["rev-parse", "--git-path", "hooks"]).text()?;
         let hooks = HOOKS.iter().filter(|(name, _)| workspace.root().join(&dir).join(name).is_file());
         let lines = hooks
             .map(|(name, args)| format!("git hook run --ignore-missing {name}{args}"))
@@ -145,15 +145,15 @@ impl Drop for Candidate {
     }
 }
 
-/// While it lives, nobody else gets one for this checkout.
-pub struct Landings {
+/// Keeps other landings of this checkout waiting until it is dropped.
+pub struct LandingLock {
     _lock: Lock,
 }
 
 impl Pool {
     /// Waits for other landings. Hold it from the merge to the advance.
-    pub fn lock_landings(&self) -> Result<Landings> {
-        self.lock("landings").map(|_lock| Landings { _lock })
+    pub fn lock_landings(&self) -> Result<LandingLock> {
+        self.lock("landings").map(|_lock| LandingLock { _lock })
     }
 
     /// The committed files at the target's tip.
@@ -192,7 +192,7 @@ impl Pool {
     /// Fails as merging and advancing would now, with `Conflict` or `InTheWay`, and changes nothing.
     pub fn preflight(&self, edits: &Edits, target: &str) -> Result<()> {
         let (tip, tree) = self.merged_tree(edits, target)?;
-        self.check_way(target, &tip, &tree)
+        self.check_users_edits(target, &tip, &tree)
     }
 
     /// Merges `edits` with the target's tip.
@@ -253,7 +253,7 @@ impl Workspace {
 
     /// Moves the work onto `newer` and returns the files that now hold conflict markers. Edits with
     /// such markers do not merge.
-    pub fn catch_up(&self, newer: &Snapshot) -> Result<Vec<String>> {
+    pub fn rebase_onto(&self, newer: &Snapshot) -> Result<Vec<String>> {
         let _unfinished = self.alive.lock();
         let (files, edits) = (self.slot.files()?, self.edits()?);
         let (base, history) = (&newer.0.base, &newer.0.history);

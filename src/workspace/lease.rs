@@ -86,7 +86,7 @@ pub struct Workspace {
     pub(super) slot: Slot,
     pub(super) lease_id: String,
     pub(super) extra_files: ExtraFiles,
-    /// Shows that the borrower lives. A held workspace has none.
+    /// Shows that the process which uses it is alive. A held workspace has none.
     pub(super) alive: Mutex<Option<Lock>>,
     /// What it was lent with, until the whole tree is checked out.
     pub(super) snapshot: Mutex<Option<Snapshot>>,
@@ -180,8 +180,8 @@ impl Workspace {
     /// The workspace that `repo` is.
     pub(super) fn of(home: Home, repo: &Repo, options: PoolOptions) -> Result<Self> {
         let name = repo.root().ancestors().nth(2).and_then(|slot| slot.file_name()?.to_str());
-        let (lender, name) = repo.lender().zip(name).ok_or(Error::Finished)?;
-        let slot = Pool::new(home, lender, options).slot(name);
+        let (origin, name) = repo.origin().zip(name).ok_or(Error::Finished)?;
+        let slot = Pool::new(home, origin, options).slot(name);
         let lease = records::read::<Lease>(&slot.lease_file())?.ok_or(Error::Finished)?;
         Ok(Self::new(slot, None, &lease))
     }

@@ -15,7 +15,7 @@ use super::snapshot::ExtraFiles;
 use super::{Pool, Result, Workspace};
 
 /// The large files that were copied and are not stored, each with its stamp at that time.
-type Copies = BTreeMap<PathBuf, Stamp>;
+type LargeCopies = BTreeMap<PathBuf, Stamp>;
 
 impl Pool {
     /// Where the parent has `path`, if that is left out of snapshots.
@@ -49,7 +49,7 @@ impl Files<'_> {
 }
 
 impl Workspace {
-    pub(super) fn large_copies(&self) -> Result<Copies> {
+    pub(super) fn large_copies(&self) -> Result<LargeCopies> {
         Ok(records::read(&self.slot.state("large.json"))?.unwrap_or_default())
     }
 
@@ -106,7 +106,7 @@ impl Workspace {
             let now = records::stamp(&self.root().join(path));
             now != *copied && (now.is_some() || !may_be_thrown_away)
         };
-        let changed = copies.extract_if(.., is_changed).collect::<Copies>();
+        let changed = copies.extract_if(.., is_changed).collect::<LargeCopies>();
         if !changed.is_empty() {
             let (git, mut lease) = (pool.git()?, self.lease()?);
             // Where the user has changed theirs too, the base has none, and applying finds the conflict.

@@ -7,7 +7,7 @@
 //! store too. So one piece of code scans, merges and installs, and no work depends on state that a
 //! child or the user can rewrite. The user's repository learns only of changes and landed commits.
 //!
-//! A child pays for what it uses. It reads from the snapshot (`snapshot_files`). Its first write takes a
+//! Files are copied late. A child reads from the snapshot (`snapshot_files`). Its first write takes a
 //! workspace that holds just the written files (`file_tools`). Its first command checks out the rest
 //! (`fill`), with a repository of its own (`own_git`), the project's dependencies (`dependencies`, `python`,
 //! `cargo`) and an [`Environment`] that leads to all of these (`shell`, `confinement`). When it ends,
@@ -66,7 +66,7 @@ pub use confinement::confinement_obstacle;
 pub use environment::{ENTER, Environment};
 pub use error::Error;
 pub use git::Oid;
-pub use landing::{Candidate, Edits, Landings};
+pub use landing::{Candidate, Edits, LandingLock};
 pub use lease::{Owner, Workspace};
 pub use pool::{Pool, PoolOptions};
 pub use program::REDIRECTS;

@@ -9,7 +9,7 @@ use super::error::At;
 use super::files::{Files, ignore_rule};
 use super::git::{Oid, call_in};
 use super::lease::Lease;
-use super::program::{Call, fields, in_parallel};
+use super::program::{Process, fields, in_parallel};
 use super::slot::Slot;
 use super::snapshot::History;
 use super::{Kind, Result, Workspace, os, records};
@@ -34,7 +34,7 @@ const NOT_COPIED: [&str; 11] = [
 
 impl Slot {
     /// Runs git on the workspace's own repository, without hooks.
-    pub fn own_git(&self, args: &[&str]) -> Call {
+    pub fn own_git(&self, args: &[&str]) -> Process {
         call_in(self.pool.repo(), &self.root, args).env("GIT_DIR", self.root.join(".git"))
     }
 

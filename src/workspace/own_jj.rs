@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::program::Call;
+use super::program::Process;
 use super::records::{self, Lock};
 use super::{Kind, Repo, Result, Workspace};
 
@@ -27,7 +27,7 @@ fn create(repo: &Repo, root: &Path) -> Result<()> {
         ["origin", "upstream"].map(|remote| root.join(".git/refs/remotes").join(remote).join("HEAD"));
     let hidden = defaults.iter().filter_map(|file| Some((file, fs::read(file).ok()?))).collect::<Vec<_>>();
     hidden.iter().try_for_each(|(file, _)| records::remove(file))?;
-    let created = Call::new(repo, "jj", root, &[], &["git", "init", "--quiet", "--git-repo", "."]).run();
+    let created = Process::new(repo, "jj", root, &[], &["git", "init", "--quiet", "--git-repo", "."]).run();
     hidden.iter().try_for_each(|(file, content)| records::create(file, content)).and(created.map(drop))
 }
 
@@ -41,7 +41,7 @@ impl Workspace {
         let Some(users) = self.users_jj_checkout() else { return Ok(false) };
         let args = ["config", "list", "--repo", "--ignore-working-copy", "--no-pager", "--color=never"];
         let template = r#"name ++ " = " ++ value ++ "\n""#;
-        let settings = Call::new(&users, "jj", users.root(), &[], &args).arg("-T").arg(template).run();
+        let settings = Process::new(&users, "jj", users.root(), &[], &args).arg("-T").arg(template).run();
         records::create(&self.slot.state(CONFIG), settings.unwrap_or_default()).map(|()| true)
     }
 

@@ -13,13 +13,13 @@ use crate::base::home::real_path;
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
-pub enum Target {
+pub enum ResolvedPath {
     /// Relative to the top of the project.
     Inside(PathBuf),
     Outside(PathBuf),
 }
 
-impl Target {
+impl ResolvedPath {
     pub fn inside(self) -> Option<PathBuf> {
         match self {
             Self::Inside(path) => Some(path),
@@ -36,7 +36,7 @@ impl Target {
         }
     }
 
-    /// As [`Target::within`], for a directory that git omits if it is empty or ignored.
+    /// As [`ResolvedPath::within`], for a directory that git omits if it is empty or ignored.
     pub fn create_in(self, root: &Path) -> Result<PathBuf> {
         let dir = self.within(root);
         fs::create_dir_all(&dir).at(&dir).map(|()| dir)
@@ -45,7 +45,7 @@ impl Target {
 
 impl Pool {
     /// Follows the absolute `path`. `link` gives the target of a link in the child's files.
-    pub(super) fn resolve(&self, path: &Path, link: impl Fn(&Path) -> Option<PathBuf>) -> Target {
+    pub(super) fn resolve(&self, path: &Path, link: impl Fn(&Path) -> Option<PathBuf>) -> ResolvedPath {
         let (checkout, users) = (self.repo().root(), self.repo().users_checkout());
         let (home, slots) = (real_path(self.0.home.path()), self.path("slots"));
         // The home may lie in the checkout, and its files are not the project's.
@@ -80,8 +80,8 @@ impl Pool {
                 ahead.extend(steps(&target));
             }
         }
-        let outside = |here| Target::Outside(if has_met_project { here } else { path.to_owned() });
-        inside(&here).map_or_else(|| outside(here), Target::Inside)
+        let outside = |here| ResolvedPath::Outside(if has_met_project { here } else { path.to_owned() });
+        inside(&here).map_or_else(|| outside(here), ResolvedPath::Inside)
     }
 
     /// `text`, with the top of each workspace that it names replaced by the checkout's.

@@ -1,4 +1,4 @@
-//! Runs git and jj. A [`Call`] is one process that can neither prompt nor be pointed at another
+//! Runs git and jj. A [`Process`] is one run of either, and can neither prompt nor be pointed at another
 //! repository by the environment.
 
 use std::ffi::OsStr;
@@ -30,14 +30,14 @@ const FORMAT_VARIABLES: [&str; 5] = [
     "GIT_ICASE_PATHSPECS",
 ];
 
-pub struct Call {
+pub struct Process {
     command: Command,
     program: &'static str,
     verb: String,
     input: Option<Vec<u8>>,
 }
 
-impl Call {
+impl Process {
     /// `program`, with its own `options`, running the subcommand `args` in `dir`.
     pub fn new(repo: &Repo, program: &'static str, dir: &Path, options: &[String], args: &[&str]) -> Self {
         let mut command = Command::new(program);

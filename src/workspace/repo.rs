@@ -27,7 +27,7 @@ pub struct Repo {
 }
 
 /// The checkout whose pool holds the workspace `root`.
-fn lender_of(root: &Path) -> Option<Repo> {
+fn origin_of(root: &Path) -> Option<Repo> {
     let slots = root.ancestors().nth(3).filter(|dir| dir.ends_with("slots"))?;
     records::read(&slots.with_file_name("repo.json")).ok()?
 }
@@ -45,7 +45,7 @@ impl Repo {
         cwd.ancestors().take_while(|dir| Some(*dir) != home.as_deref()).find_map(|dir| {
             let git = dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
             let jj = dir.join(".jj/repo").exists()
-                && (!git || (lender_of(dir).is_none() && which::which("jj").is_ok()));
+                && (!git || (origin_of(dir).is_none() && which::which("jj").is_ok()));
             let kind = if jj { Kind::Jj } else { git.then_some(Kind::Git)? };
             Some(Self { root: dir.to_owned(), kind, env: Vec::new() })
         })
@@ -82,13 +82,13 @@ impl Repo {
     }
 
     /// If this is a workspace, the checkout that it is a copy of.
-    pub(super) fn lender(&self) -> Option<Self> {
-        lender_of(&self.root).map(|lender| lender.with_env_of(self))
+    pub(super) fn origin(&self) -> Option<Self> {
+        origin_of(&self.root).map(|origin| origin.with_env_of(self))
     }
 
     /// The checkout that the user works in: this one, unless it is a workspace.
     pub fn users_checkout(&self) -> Self {
-        self.lender().map_or_else(|| self.clone(), |lender| lender.users_checkout())
+        self.origin().map_or_else(|| self.clone(), |origin| origin.users_checkout())
     }
 
     /// The variables that commands for this repository start with.

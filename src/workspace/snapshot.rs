@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::git::{Commit, Oid};
-use super::program::{Call, in_parallel};
+use super::program::{Process, in_parallel};
 use super::records::{self, Lock};
 use super::slot::Slot;
 use super::snapshot_files::TreeReader;
@@ -34,7 +34,7 @@ impl History {
     }
 
     /// Reads the repository in which `git` runs.
-    pub fn read(git: impl Fn(&[&str]) -> Call) -> Result<Self> {
+    pub fn read(git: impl Fn(&[&str]) -> Process) -> Result<Self> {
         let answer = git(&["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"]).text();
         let answer = answer.unwrap_or_default();
         let [id, tree, name] = answer.lines().collect::<Vec<_>>()[..] else {

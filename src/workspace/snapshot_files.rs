@@ -8,7 +8,7 @@ use std::process::{Child, ChildStdin, ChildStdout};
 
 use super::error::At;
 use super::git::{EXECUTABLE, Git, LINK, Oid, SUBMODULE, TREE};
-use super::paths::Target;
+use super::paths::ResolvedPath;
 use super::{Kind, Result, Snapshot, os, records};
 
 /// A file, link, directory or submodule of a tree.
@@ -151,8 +151,8 @@ impl Snapshot {
     /// The place where a tool finds what the child calls `path`. `None` if that takes a checked-out tree.
     pub fn map_for_read(&self, path: &Path) -> Result<Option<PathBuf>> {
         match self.pool().resolve(path, |inside| self.link(inside)) {
-            Target::Inside(inside) => self.readable(&inside),
-            Target::Outside(path) => Ok(Some(path)),
+            ResolvedPath::Inside(inside) => self.readable(&inside),
+            ResolvedPath::Outside(path) => Ok(Some(path)),
         }
     }
 

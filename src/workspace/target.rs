@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::error::shown;
 use super::git::{ABSENT, Commit, Delta, Oid};
 use super::jj::quoted;
-use super::program::Call;
+use super::program::Process;
 use super::records::{self, Lock};
 use super::{Candidate, Error, Kind, Pool, Result};
 
@@ -78,7 +78,7 @@ impl Pool {
         if step.from == step.to {
             return Ok(());
         }
-        self.check_way(&step.target, &step.from, &step.to.tree)?;
+        self.check_users_edits(&step.target, &step.from, &step.to.tree)?;
         let journal = self.path("move.json");
         records::write(&journal, &step)?;
         let moved = self.swap(&step.target, &step.from.id, &step.to.id).and_then(|()| {
@@ -95,7 +95,7 @@ impl Pool {
         let checkout = (self.repo().kind() == Kind::Git).then(|| self.checkout_on(&step.target, &step.to.id));
         if let Some(Ok(Some(checkout))) = checkout {
             let (repo, args) = (checkout.repo(), ["hook", "run", "--ignore-missing", "post-commit"]);
-            Call::new(repo, "git", repo.root(), &[], &args).silent().output().ok();
+            Process::new(repo, "git", repo.root(), &[], &args).silent().output().ok();
         }
     }
 
@@ -128,7 +128,7 @@ impl Pool {
     }
 
     /// Fails if taking a checkout of the target from `tip` to `tree` would touch the user's edits.
-    pub(super) fn check_way(&self, target: &str, tip: &Commit, tree: &Oid) -> Result<()> {
+    pub(super) fn check_users_edits(&self, target: &str, tip: &Commit, tree: &Oid) -> Result<()> {
         if let Some(operation) = self.operation_on(target)? {
             return Err(Error::Busy { target: target.into(), operation });
         }

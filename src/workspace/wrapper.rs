@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus};
 
 use super::discards::may_discard;
 use super::error::At;
-use super::program::Call;
+use super::program::Process;
 use super::{Error, PoolOptions, Repo, Result, Workspace, own_jj, records};
 use crate::base::home::{Home, link_program};
 
@@ -54,7 +54,7 @@ pub fn run_wrapped(program: &'static str, args: Vec<OsString>) -> Result<ExitSta
     watched.map(|workspace| workspace.note_files(true));
     // Only its next snapshot tells git's index of the files that jj was told to track.
     if is_own_jj && args.iter().any(|word| word == "track") {
-        Call::new(&repo, "jj", repo.root(), &[], &["status"]).output()?;
+        Process::new(&repo, "jj", repo.root(), &[], &["status"]).output()?;
     }
     status
 }

@@ -12,15 +12,15 @@ const env = { YPI_SHELL_HELPER: "1" };
 const bash = (command: string) => call("bash", { command });
 const firstText = (run) => run.results[0].text.trim();
 
-/** Starts a Pi whose agent waits in its shell, and gives that shell's way to the socket. */
+/** Starts a Pi whose agent waits in its shell, and returns that shell's socket and token. */
 async function waitingAgent(w: World) {
   const pi = w.rpc(env);
   await pi.send({ type: "prompt", message: "Wait" });
-  await until(() => existsSync(join(w.project, "door")));
-  const [YPI_SOCKET, YPI_TOKEN] = w.read("door").trim().split(" ");
-  return { pi, door: { YPI_SOCKET, YPI_TOKEN } };
+  await until(() => existsSync(join(w.project, "address")));
+  const [YPI_SOCKET, YPI_TOKEN] = w.read("address").trim().split(" ");
+  return { pi, address: { YPI_SOCKET, YPI_TOKEN } };
 }
-const Wait = bash('echo "$YPI_SOCKET $YPI_TOKEN" > new; mv new door; while [ -e door ]; do sleep 0.1; done');
+const Wait = bash('echo "$YPI_SOCKET $YPI_TOKEN" > new; mv new address; while [ -e address ]; do sleep 0.1; done');
 
 test("xargs -P 32 runs 32 children at once, all on the agent's bill", async (t) => {
   const { promise: allThere, resolve } = Promise.withResolvers<void>();
@@ -176,11 +176,11 @@ test("a job whose agent is stopped, or whose Pi is killed, still leaves its sent
 
 test("interrupting or killing a command cancels its child", async (t) => {
   const w = await world(t, story({ Wait, Hang: { fault: "hang" } }));
-  const { door } = await waitingAgent(w);
+  const { address } = await waitingAgent(w);
   const statuses = async () =>
-    JSON.parse((await w.run(YPI, ["trace", "--json"], door)).stdout).children.map(({ status }) => status);
+    JSON.parse((await w.run(YPI, ["trace", "--json"], address)).stdout).children.map(({ status }) => status);
   for (const [index, signal] of (["SIGINT", "SIGKILL"] as const).entries()) {
-    const run = w.start(YPI, ["query", "--context", "none", "Hang"], door);
+    const run = w.start(YPI, ["query", "--context", "none", "Hang"], address);
     await until(() => w.model.asked("Hang").length > index);
     run.process.kill(signal);
     assert.equal((await run.ended).code, signal === "SIGINT" ? 130 : null);
@@ -190,24 +190,24 @@ test("interrupting or killing a command cancels its child", async (t) => {
 
 test("a wrong token is refused, and another user cannot open the socket", async (t) => {
   const w = await world(t, story({ Wait }));
-  const { door } = await waitingAgent(w);
+  const { address } = await waitingAgent(w);
   for (const args of [["query", "Hi"], ["cost"], ["sessions"]]) {
-    const run = await w.run(YPI, args, { ...door, YPI_TOKEN: "0".repeat(32) });
+    const run = await w.run(YPI, args, { ...address, YPI_TOKEN: "0".repeat(32) });
     assert.deepEqual([run.code, run.stdout], [1, ""]);
     assert.match(run.stderr, /^Refused: YPI_TOKEN/);
   }
   assert.equal(w.model.count, 1);
-  assert.equal(statSync(dirname(door.YPI_SOCKET)).mode & 0o777, 0o700);
+  assert.equal(statSync(dirname(address.YPI_SOCKET)).mode & 0o777, 0o700);
   // Only root can become another user.
   if (process.getuid?.() !== 0) return;
   const attempt = `process.setgid(65534); process.setuid(65534);
     net.connect(process.argv[1], () => process.exit()).on("error", ({ code }) => console.log(code))`;
-  assert.equal(spawnSync(process.execPath, ["-e", attempt, door.YPI_SOCKET]).stdout.toString(), "EACCES\n");
+  assert.equal(spawnSync(process.execPath, ["-e", attempt, address.YPI_SOCKET]).stdout.toString(), "EACCES\n");
 });
 
 test("malformed requests get an error, and Pi goes on", async (t) => {
   const w = await world(t, (request) => (request.task === "Wait" && request.turn === 0 ? Wait : "fine"));
-  const { pi, door } = await waitingAgent(w);
+  const { pi, address } = await waitingAgent(w);
   const random = seeded(5);
   const pick = <T>(choices: T[]): T => choices[Math.floor(random() * choices.length)];
   const noise = () => Buffer.from(Array.from({ length: random() * 200 }, () => random() * 256));
@@ -223,17 +223,17 @@ test("malformed requests get an error, and Pi goes on", async (t) => {
   const exchange = (bytes: Buffer) =>
     new Promise<string>((resolve) => {
       let reply = "";
-      const socket = connect(door.YPI_SOCKET).on("error", () => {});
+      const socket = connect(address.YPI_SOCKET).on("error", () => {});
       socket.on("data", (data) => (reply += data)).on("close", () => resolve(reply));
       socket.end(bytes);
     });
   for (let round = 0; round < 500; round++) {
-    const whole = Buffer.concat([Buffer.from(`${door.YPI_TOKEN}\n${JSON.stringify(request())}\n`), frames()]);
+    const whole = Buffer.concat([Buffer.from(`${address.YPI_TOKEN}\n${JSON.stringify(request())}\n`), frames()]);
     const flipped = whole.map((byte) => (random() < 0.01 ? random() * 256 : byte)) as Buffer;
     const bytes = pick([whole, whole, flipped, whole.subarray(0, random() * whole.length), noise()]);
     const { done } = JSON.parse((await exchange(bytes)).trim().split("\n").at(-1) ?? "");
     assert.doesNotMatch(done.text, /Internal error/, bytes.toString());
   }
-  assert.equal((await w.run(YPI, ["query", "Hi"], door)).stdout, "fine\n");
+  assert.equal((await w.run(YPI, ["query", "Hi"], address)).stdout, "fine\n");
   assert.equal(pi.stderr, "");
 });

@@ -100,7 +100,7 @@ fn a_conflict_is_repaired_in_the_workspace(project: Project) {
     let is_refused =
         || matches!(merge(&project, &workspace), Err(Error::Conflict { files }) if files == ["a.txt"]);
     assert!(is_refused());
-    assert_eq!(workspace.catch_up(&project.pool.snapshot_of_target("main").unwrap()).unwrap(), ["a.txt"]);
+    assert_eq!(workspace.rebase_onto(&project.pool.snapshot_of_target("main").unwrap()).unwrap(), ["a.txt"]);
     assert!(is_refused());
     project.sh_in(&workspace, "test -e two; grep -v '^[<=>|]' a.txt > t; mv t a.txt");
     let (edits, change) = (workspace.edits().unwrap(), workspace.finish().unwrap().unwrap());

@@ -217,7 +217,7 @@ impl Core {
         soon(env, async move { Ok(supervisor.meter.reserve(node, request, outgrown.map(u64::from)).await) })
     }
 
-    /// Books a finished request. A number means that it should be sent again, with a higher cap.
+    /// Counts the cost of a finished request. A number means that it should be sent again, with a higher cap.
     #[napi(catch_unwind, ts_args_type = "id: number, settlement: Json<P.Settlement>")]
     pub fn settle(&self, id: u32, settlement: String) -> Option<u32> {
         self.supervisor
@@ -305,7 +305,7 @@ impl Core {
         soon(env, async move { supervisor.tree.top.inbox.drain().map(Ok).await })
     }
 
-    /// Stops every child, waits for their edits to be kept, and lets go of all files.
+    /// Stops every child, waits for their edits to be kept, and closes all files.
     #[napi(catch_unwind, ts_return_type = "Soon<null>")]
     pub fn shutdown<'env>(&self, env: &'env Env) -> Result<Soon<'env>> {
         let supervisor = self.supervisor.clone();

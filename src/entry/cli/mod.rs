@@ -133,7 +133,7 @@ fn dispatch() -> Result<ExitCode, Fault> {
     {
         let (environment, mut shell) = (Environment::read(file.as_ref())?, std::process::Command::new(shell));
         environment.enter(shell.arg("-c").arg(environment.redirect_line(&line.to_string_lossy())))?;
-        return Ok(os::hand_over(&mut shell)?);
+        return Ok(os::exec(&mut shell)?);
     }
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match words[..] {

@@ -30,7 +30,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode, Fault> {
             command
         }
     };
-    os::hand_over(&mut command).map_err(|error| pi.unstartable(&error))
+    os::exec(&mut command).map_err(|error| pi.unstartable(&error))
 }
 
 /// `RLM_MODEL` and `RLM_PROVIDER` choose the top agent's model too. Pi's own options beat them, at every depth.

@@ -17,7 +17,7 @@ use crate::base::home::{Home, agent_dir};
 use crate::base::money::Usd;
 use crate::base::settings::values::{self, Parsed};
 use crate::headless::run::{
-    Agent, Branches, Choice, Conversation, Deadline, Envelope, Interrupt, Options, ProcessContext, Progress,
+    Activity, Agent, Branches, Choice, Conversation, Deadline, Envelope, Interrupt, Options, ProcessContext,
     Runner, Status, Stop,
 };
 
@@ -205,10 +205,10 @@ fn bounded(args: &Args) -> Result<Envelope, Stop> {
         }
     };
     let watch = |progress| match progress {
-        Progress::Doing(what) => bar.set_message(one_line(&what)),
-        Progress::Spent(spend) => bar.set_prefix(spend.to_string()),
-        Progress::Notice(text) => notify(text),
-        Progress::Session(id, file) => record(&id, &file, None),
+        Activity::Doing(what) => bar.set_message(one_line(&what)),
+        Activity::Spent(spend) => bar.set_prefix(spend.to_string()),
+        Activity::Notice(text) => notify(text),
+        Activity::Session(id, file) => record(&id, &file, None),
     };
     let mut agent = Agent::new(&runner, ProcessContext::at(cwd), conversation, &watch);
     agent.deadline = deadline;

@@ -23,7 +23,7 @@ pub enum Conversation {
 }
 
 #[derive(Debug, Clone)]
-pub enum Progress {
+pub enum Activity {
     Doing(String),
     /// All that the agent's tree has spent so far.
     Spent(Spend),
@@ -36,7 +36,7 @@ pub enum Progress {
 pub struct Agent<'a> {
     pub(super) runner: &'a Runner,
     pub(super) context: ProcessContext,
-    pub(super) watch: &'a dyn Fn(Progress),
+    pub(super) watch: &'a dyn Fn(Activity),
     pub deadline: Deadline,
     began: Instant,
     conversation: Conversation,
@@ -65,7 +65,7 @@ impl<'a> Agent<'a> {
         runner: &'a Runner,
         context: ProcessContext,
         conversation: Conversation,
-        watch: &'a dyn Fn(Progress),
+        watch: &'a dyn Fn(Activity),
     ) -> Self {
         let deadline = runner.deadline();
         let conversation = match conversation {
@@ -89,7 +89,7 @@ impl<'a> Agent<'a> {
     }
 
     /// Whether the next pass goes on from an earlier one of this agent.
-    pub fn remembers(&self) -> bool {
+    pub fn has_history(&self) -> bool {
         !self.runner.options.fresh && self.session_file().is_some()
     }
 
@@ -97,7 +97,7 @@ impl<'a> Agent<'a> {
         self.start.as_ref()?.file.clone().filter(|file| file.exists())
     }
 
-    /// Takes time that was not the agent's off its clock.
+    /// Keeps time that the agent did not spend from counting toward its timeout.
     pub fn exclude_from_timeout(&mut self, time: Duration) {
         self.deadline.started += time;
     }
@@ -116,7 +116,7 @@ impl<'a> Agent<'a> {
             }
             match passed {
                 Err(stop) if stop.reason == Reason::Quota && self.runner.options.waits => {
-                    (self.watch)(Progress::Notice(format!(
+                    (self.watch)(Activity::Notice(format!(
                         "Waiting for the provider's limit: {}",
                         stop.message
                     )));
@@ -160,7 +160,7 @@ impl<'a> Agent<'a> {
             self.must_stop().map_or(Ok(()), Err)?;
             let Some(left) = self.runner.quota.pause_left() else { return Ok(()) };
             let left = humantime::format_duration(Duration::from_secs(left.as_secs() + 1));
-            (self.watch)(Progress::Doing(format!("waiting {left} for the provider's limit")));
+            (self.watch)(Activity::Doing(format!("waiting {left} for the provider's limit")));
             std::thread::sleep(TICK);
         }
     }
@@ -183,7 +183,7 @@ impl<'a> Agent<'a> {
             Conversation::Continue(file) => &["--session".as_ref(), file.as_ref()],
             Conversation::Fork(file) => &["--fork".as_ref(), file.as_ref()],
         };
-        (self.watch)(Progress::Doing("starting Pi".into()));
+        (self.watch)(Activity::Doing("starting Pi".into()));
         let (mut pass, child) = Pass::start(self.runner, &self.context, Some(prompt), turns, session)?;
         let (mut state, mut cost_read) = (PassState::default(), None::<Instant>);
         let (status, stopped) = self.context.clone().watch(child, || {
@@ -192,7 +192,7 @@ impl<'a> Agent<'a> {
                 cost_read = Some(Instant::now());
                 let mut spend = self.spend;
                 spend.add(&pass.totals().unwrap_or_default().spend);
-                (self.watch)(Progress::Spent(spend));
+                (self.watch)(Activity::Spent(spend));
             }
             let error =
                 state.reply.as_ref().filter(|reply| reply.stop == "error").and_then(|it| it.error.as_ref());
@@ -204,7 +204,7 @@ impl<'a> Agent<'a> {
         let stderr = pass.stderr();
         let ended = stopped.map_or_else(|| state.verdict(status, &stderr, self.spend.tokens > 0), Err);
         if ended.is_ok() && !stderr.is_empty() {
-            (self.watch)(Progress::Notice(stderr));
+            (self.watch)(Activity::Notice(stderr));
         }
         ended
     }
@@ -216,7 +216,7 @@ impl<'a> Agent<'a> {
                     state.started = true;
                     self.begin(start);
                 }
-                Event::Tool { name, subject } => (self.watch)(Progress::Doing(format!("{name} {subject}"))),
+                Event::Tool { name, subject } => (self.watch)(Activity::Doing(format!("{name} {subject}"))),
                 Event::Reply(reply) => {
                     if let Some(start) = self.start.as_mut().filter(|_| reply.counts) {
                         (start.provider, start.model) = (reply.provider.clone(), reply.model.clone());
@@ -247,7 +247,7 @@ impl<'a> Agent<'a> {
             && let Some((start, file)) = self.start.as_ref().zip(self.session_file())
         {
             state.saved = true;
-            (self.watch)(Progress::Session(start.session.clone(), file));
+            (self.watch)(Activity::Session(start.session.clone(), file));
         }
     }
 
@@ -260,23 +260,23 @@ impl<'a> Agent<'a> {
             && start.project.guarded
             && !start.project.trusted
         {
-            (self.watch)(Progress::Notice(super::UNTRUSTED.into()));
+            (self.watch)(Activity::Notice(super::UNTRUSTED.into()));
         }
 
-        (self.watch)(Progress::Doing("thinking".into()));
+        (self.watch)(Activity::Doing("thinking".into()));
         self.start = Some(start);
     }
 
-    /// Adds a pass's cost. What a Pi did not live to record is unknown, not zero.
+    /// Adds a pass's cost. What a Pi had not recorded when it died is unknown, not zero.
     fn add_cost(&mut self, pass: &Pass, state: &PassState, status: ExitStatus) {
         let (totals, was_open) =
-            (pass.totals(), !(state.settled && status.success()) && state.started && pass.retire());
+            (pass.totals(), !(state.settled && status.success()) && state.started && pass.charge_holds());
         let unrecorded = totals.is_none() && state.reply.as_ref().is_some_and(|reply| reply.counts);
         let Totals { spend, calls, .. } = totals.unwrap_or_default();
         self.spend.add(&spend);
         self.spend.unknown += u64::from(was_open || unrecorded || (state.started && status.code().is_none()));
         self.children += calls;
-        (self.watch)(Progress::Spent(self.spend));
+        (self.watch)(Activity::Spent(self.spend));
     }
 }
 

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use self::agent::{Agent, Conversation, Progress};
+pub use self::agent::{Activity, Agent, Conversation};
 pub use self::branches::{Branch, Branches, Choice};
 pub use self::check::{Checked, check};
 pub use self::envelope::{Cost, Envelope, Status};

@@ -185,10 +185,10 @@ impl<'a> Pass<'a> {
         Some(store.as_ref()?.run(&self.run).ok()??.totals)
     }
 
-    /// Frees the other Pis from waiting for this one's requests, and says whether any was still open.
-    pub fn retire(&self) -> bool {
+    /// Counts this Pi's open requests as spent, so that no other Pi waits for them. Says whether there were any.
+    pub fn charge_holds(&self) -> bool {
         let Runner { home, shared_budget, .. } = self.runner;
-        SharedBudget::new(home, shared_budget.clone(), self.run.clone()).retire().unwrap_or(true)
+        SharedBudget::new(home, shared_budget.clone(), self.run.clone()).charge_holds().unwrap_or(true)
     }
 }
 
@@ -199,8 +199,7 @@ impl Drop for Pass<'_> {
 }
 
 impl Runner {
-    /// Starts Pi in `dir` for its trust decision and settings. Extensions can have a say in the
-    /// first, so only Pi knows it.
+    /// Starts Pi in `dir` for its settings and its trust decision, which its extensions can change.
     pub fn probe(&self, dir: &Path) -> Result<Project, Stop> {
         let (context, deadline) = (ProcessContext::at(dir.into()), self.deadline());
         let (mut pass, child) = Pass::start(self, &context, None, None, &["--no-session".as_ref()])?;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::{Agent, Progress, Reason, Stop, check};
+use super::{Activity, Agent, Reason, Stop, check};
 use crate::workspace::Repo;
 
 /// One idle pass proves nothing, as the first has not yet seen the check's output.
@@ -22,7 +22,7 @@ impl Agent<'_> {
             let before = self.fingerprint(&root, since);
             self.ask(&message)?;
             idle = if self.fingerprint(&root, since) == before { idle + 1 } else { 0 };
-            (self.watch)(Progress::Doing(format!("checking: {command}")));
+            (self.watch)(Activity::Doing(format!("checking: {command}")));
             let checked = check(command, &self.context, &self.deadline, &self.runner.home)?;
             if checked.passed() {
                 break;
@@ -39,7 +39,7 @@ impl Agent<'_> {
                 return Err(Stop::new(Reason::Failed, message.trim_end()));
             }
             seen = output;
-            message = if self.remembers() {
+            message = if self.has_history() {
                 checked.feedback()
             } else {
                 format!("{prompt}\n\n{}", checked.feedback())

@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use super::claim::Claim;
 use super::landing::Landing;
+use super::receipt::AttemptEnd::{Failed, Landed, Returned};
 use super::receipt::hash;
-use super::{Error, Outcome, Receipt, Result, Scheduler};
+use super::{Error, Receipt, Result, Scheduler};
 use crate::base::fault::Fault;
-use crate::headless::run::{Agent, Conversation, ProcessContext, Progress, Reason, Stop};
+use crate::headless::run::{Activity, Agent, Conversation, ProcessContext, Reason, Stop};
 use crate::workspace::{self, Environment, Pool, Workspace};
 
 /// Why an attempt ends without landing.
@@ -32,7 +33,7 @@ impl<E: Into<Error>> From<E> for NotLanded {
 pub(super) struct Attempt<'a> {
     pub scheduler: &'a Scheduler<'a>,
     pub claim: Claim,
-    pub watch: &'a dyn Fn(Progress),
+    pub watch: &'a dyn Fn(Activity),
 }
 
 impl Attempt<'_> {
@@ -40,20 +41,20 @@ impl Attempt<'_> {
     pub fn run(mut self) -> Result<(Receipt, bool)> {
         let pool = self.scheduler.manager.pool(&self.claim.work);
         let (outcome, error, halts) = match self.work(&pool) {
-            Ok(()) => (Outcome::Landed, None, false),
+            Ok(()) => (Landed, None, false),
             Err(NotLanded::Stopped(Stop { reason, message })) => match reason {
-                Reason::Timeout | Reason::Turns | Reason::Failed => (Outcome::Failed, Some(message), false),
-                _ => (Outcome::Returned, Some(message), reason != Reason::Died),
+                Reason::Timeout | Reason::Turns | Reason::Failed => (Failed, Some(message), false),
+                _ => (Returned, Some(message), reason != Reason::Died),
             },
-            Err(NotLanded::Uncheckable { why, shared }) => (Outcome::Returned, Some(why.to_string()), shared),
+            Err(NotLanded::Uncheckable { why, shared }) => (Returned, Some(why.to_string()), shared),
             Err(NotLanded::Refused(error)) => {
                 use workspace::Error::{Busy, Conflict, InTheWay, Moved, SetupStopped, Unreadable};
                 let is_failure = matches!(error, Error::Check(_) | Error::Outside { .. } | Error::NoEdits)
                     || matches!(error, Error::Workspace(Conflict { .. } | Unreadable { .. } | SetupStopped));
                 let halts = !matches!(error, Error::Workspace(InTheWay { .. } | Busy { .. } | Moved(_)));
                 match is_failure {
-                    true => (Outcome::Failed, Some(error.to_string()), false),
-                    false => (Outcome::Returned, Some(Fault::from(error).to_string()), halts),
+                    true => (Failed, Some(error.to_string()), false),
+                    false => (Returned, Some(Fault::from(error).to_string()), halts),
                 }
             }
         };
@@ -62,7 +63,7 @@ impl Attempt<'_> {
 
     fn work(&mut self, pool: &Pool) -> Result<(), NotLanded> {
         let (Scheduler { manager, runner, options }, watch) = (self.scheduler, self.watch);
-        let doing = |what: &str| watch(Progress::Doing(what.into()));
+        let doing = |what: &str| watch(Activity::Doing(what.into()));
         doing("preparing a workspace");
         let (workspace, earlier) = manager.open_workspace(pool, &mut self.claim)?;
         let deadline = runner.deadline();
@@ -94,7 +95,7 @@ impl Attempt<'_> {
             agent.exclude_from_timeout(began.elapsed());
             let advice = self.advice(pool, &workspace, obstacle)?;
             self.claim.work.receipt.repairs += u32::from(prompt.is_some());
-            prompt = Some(if agent.remembers() { advice } else { format!("{brief}\n\n{advice}") });
+            prompt = Some(if agent.has_history() { advice } else { format!("{brief}\n\n{advice}") });
         }
     }
 
@@ -152,17 +153,16 @@ impl Attempt<'_> {
         Ok(format!("{}\n\n---\n{}", task.body, notes.join("\n")))
     }
 
-    /// Brings the workspace up to the target, and says what to fix. Fails with an obstacle that no
-    /// agent can fix.
+    /// Rebases the workspace onto the target, and says what to fix. Fails if no agent can fix the obstacle.
     fn advice(&self, pool: &Pool, workspace: &Workspace, obstacle: Error) -> Result<String> {
-        let catch_up = || workspace.catch_up(&pool.snapshot_of_target(&self.claim.work.receipt.target)?);
+        let rebase = || workspace.rebase_onto(&pool.snapshot_of_target(&self.claim.work.receipt.target)?);
         let advice = match obstacle {
             Error::Check(checked) => {
-                let conflicts = conflict_notice(&catch_up()?).unwrap_or_default();
+                let conflicts = conflict_notice(&rebase()?).unwrap_or_default();
                 format!("Your files now hold the merged result. {conflicts}\n{}", checked.feedback())
             }
             Error::Workspace(workspace::Error::Conflict { files }) => {
-                let conflicts = [files, catch_up()?].concat().into_iter().collect::<BTreeSet<_>>();
+                let conflicts = [files, rebase()?].concat().into_iter().collect::<BTreeSet<_>>();
                 conflict_notice(&Vec::from_iter(conflicts)).unwrap_or_default()
             }
             Error::Outside { .. } => format!("{obstacle}. Undo those edits."),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::receipt::hash;
 use super::task::now;
-use super::{Error, Outcome, Receipt, Result, Status, Task, TaskList};
+use super::{AttemptEnd, Error, Receipt, Result, Status, Task, TaskList};
 use crate::base::ids::{TaskId, random_hex};
 use crate::headless::run::try_lock;
 use crate::store::TaskRows;
@@ -131,10 +131,10 @@ impl TaskList {
         self.write(|rows| {
             let mut task = Task::load(rows, &claim.task.id)?;
             task.status = match receipt.outcome {
-                Outcome::Landed => Status::Done,
+                AttemptEnd::Landed => Status::Done,
                 _ if task.status != Status::InProgress => task.status,
-                Outcome::Failed => Status::Failed,
-                Outcome::Returned => Status::Todo,
+                AttemptEnd::Failed => Status::Failed,
+                AttemptEnd::Returned => Status::Todo,
             };
             let answer = receipt.envelope.as_ref().map(|it| it.answer.clone()).filter(|it| !it.is_empty());
             if task.response == claim.task.response {

@@ -7,11 +7,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Outcome, Report, TaskEvent};
+use super::{AttemptEnd, Report, TaskEvent};
 use crate::base::home::Home;
 use crate::base::ids::{ChildId, TaskId, random_hex};
 use crate::base::record::{Access, Record, Status, Totals, now_ms};
-use crate::headless::run::{self, Progress};
+use crate::headless::run::{self, Activity};
 use crate::store::{self, Run, Store};
 
 pub(super) struct TaskRunRecord {
@@ -50,11 +50,11 @@ impl TaskRunRecord {
                 self.workers.insert(task.id.clone(), worker);
                 self.write_worker(&task.id)
             }
-            TaskEvent::Progress(id, progress) => {
+            TaskEvent::Activity(id, progress) => {
                 let Some(Worker { record, sessions, .. }) = self.workers.get_mut(id) else { return Ok(()) };
                 match progress {
-                    Progress::Spent(spend) if record.spend != *spend => record.spend = *spend,
-                    Progress::Session(_, file) => {
+                    Activity::Spent(spend) if record.spend != *spend => record.spend = *spend,
+                    Activity::Session(_, file) => {
                         sessions.insert(file.clone());
                         record.transcript = Some(file.clone());
                     }
@@ -77,7 +77,7 @@ impl TaskRunRecord {
         let Some(Worker { record, sessions, .. }) = self.workers.get_mut(id) else { return Ok(()) };
         let envelope = receipt.envelope.as_ref();
         record.status = match envelope.map(|envelope| envelope.status) {
-            _ if receipt.outcome == Outcome::Landed => Status::Ok,
+            _ if receipt.outcome == AttemptEnd::Landed => Status::Ok,
             Some(run::Status::Timeout) => Status::Timeout,
             Some(run::Status::Cancelled) => Status::Cancelled,
             _ => Status::Failed,

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::claim::{Claim, Work};
 use super::landing::{Checks, Landing};
 use super::overlay::CONFIGURATION;
-use super::{Error, Outcome, Receipt, Result, Task, TaskList};
+use super::{AttemptEnd, Error, Receipt, Result, Task, TaskList};
 use crate::base::fault::Fault;
 use crate::base::ids::TaskId;
 use crate::base::processes::ProcessMark;
@@ -119,10 +119,10 @@ impl TaskManager {
         claim.work.programs().kill();
         let landing = Landing { manager: self, pool: &pool, checks, deadline, doing: &|_| () };
         match landing.run(&mut claim, &workspace) {
-            Ok(()) => self.release(&pool, claim, Outcome::Landed, None),
+            Ok(()) => self.release(&pool, claim, AttemptEnd::Landed, None),
             Err(error) => {
                 if matches!(error, Error::Check(_) | Error::Workspace(workspace::Error::Conflict { .. })) {
-                    workspace.catch_up(&pool.snapshot_of_target(&claim.work.receipt.target)?)?;
+                    workspace.rebase_onto(&pool.snapshot_of_target(&claim.work.receipt.target)?)?;
                 }
                 Err(error)
             }
@@ -144,14 +144,14 @@ impl TaskManager {
             tracing::warn!(%error, "the pool is not fully recovered");
         }
         if self.has_landed(&pool, &mut claim)? {
-            return self.release(&pool, claim, Outcome::Landed, None).map(drop);
+            return self.release(&pool, claim, AttemptEnd::Landed, None).map(drop);
         }
         let why = match (claim.work.manual, claim.task.status) {
             (true, super::Status::InProgress) => return self.list.save_work(&claim),
             (true, status) => format!("The task was set to {status}"),
             (false, _) => "Its worker died".to_owned(),
         };
-        self.release(&pool, claim, Outcome::Returned, Some(why)).map(drop)
+        self.release(&pool, claim, AttemptEnd::Returned, Some(why)).map(drop)
     }
 
     /// Whether the target has the commit in the claim's receipt. If not, the commit is removed from the receipt.
@@ -208,7 +208,7 @@ impl TaskManager {
         self.list.save_work(claim)?;
         let (name, owner) = (self.hold_name(&claim.task.id), self.owner(&claim.task));
         let workspace = pool.hold(&name, earlier.as_ref().unwrap_or(&tip), owner)?;
-        let conflicts = earlier.map(|_| workspace.catch_up(&tip)).transpose()?;
+        let conflicts = earlier.map(|_| workspace.rebase_onto(&tip)).transpose()?;
         Ok((workspace, conflicts))
     }
 
@@ -217,7 +217,7 @@ impl TaskManager {
         &self,
         pool: &Pool,
         mut claim: Claim,
-        outcome: Outcome,
+        outcome: AttemptEnd,
         error: Option<String>,
     ) -> Result<Receipt> {
         let workspace = self.reopen(pool, &claim.task.id)?;
@@ -226,8 +226,8 @@ impl TaskManager {
         }
         let (owner, receipt) = (self.owner(&claim.task), &mut claim.work.receipt);
         (receipt.outcome, receipt.error) = (outcome, error);
-        receipt.awaits_landing &= outcome == Outcome::Returned;
-        if outcome == Outcome::Landed {
+        receipt.awaits_landing &= outcome == AttemptEnd::Returned;
+        if outcome == AttemptEnd::Landed {
             // Under the task's own name, the next step would take these edits for landed ones.
             let late = Owner { child: format!("{}-late", claim.task.id).into(), ..owner };
             let change = match (workspace, &claim.work.frozen) {

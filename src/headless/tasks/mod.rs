@@ -23,7 +23,7 @@ pub use self::error::Error;
 pub use self::landing::Checks;
 pub use self::list::{Edit, TaskList};
 pub use self::manager::{Preflight, TaskManager};
-pub use self::receipt::{Outcome, Receipt};
+pub use self::receipt::{AttemptEnd, Receipt};
 pub use self::scheduler::{Report, Scheduler, SchedulerOptions, TaskEvent};
 pub use self::task::{Status, Task};
 

@@ -10,7 +10,7 @@ use crate::headless::run::{Checked, Envelope};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum AttemptEnd {
     Landed,
     Failed,
     /// Something other than the task stopped it, so the task is `todo` again.
@@ -18,7 +18,7 @@ pub enum Outcome {
     Returned,
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for AttemptEnd {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(["landed", "failed", "returned"][*self as usize])
     }
@@ -27,7 +27,7 @@ impl fmt::Display for Outcome {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Receipt {
-    pub outcome: Outcome,
+    pub outcome: AttemptEnd,
     pub error: Option<String>,
     pub started: String,
     pub ended: String,

@@ -13,10 +13,10 @@ use serde::Serialize;
 use super::attempt::Attempt;
 use super::claim::{Claim, Work};
 use super::history::TaskRunRecord;
-use super::{Checks, Error, Outcome, Receipt, Result, Task, TaskManager};
+use super::{AttemptEnd, Checks, Error, Receipt, Result, Task, TaskManager};
 use crate::base::fault::Fault;
 use crate::base::ids::TaskId;
-use crate::headless::run::{Progress, Project, Runner};
+use crate::headless::run::{Activity, Project, Runner};
 use crate::store;
 
 /// How often idle workers look for tasks that other processes added or freed.
@@ -32,7 +32,7 @@ pub struct SchedulerOptions {
 
 pub enum TaskEvent {
     Claimed(Box<Task>),
-    Progress(TaskId, Progress),
+    Activity(TaskId, Activity),
     Ended(Box<Report>),
     Error(Fault),
 }
@@ -56,7 +56,7 @@ impl Report {
 
     fn returned(task: &Task, why: Fault) -> Self {
         let error = Some(why.to_string());
-        Self::new(task, Receipt { outcome: Outcome::Returned, error, ..Receipt::default() }, true)
+        Self::new(task, Receipt { outcome: AttemptEnd::Returned, error, ..Receipt::default() }, true)
     }
 }
 
@@ -67,7 +67,7 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    /// Pi would judge a workspace's trust by its path, so the checkout's decision is tried on.
+    /// Pi would judge a workspace's trust by its path, so the decision for the checkout is passed to it.
     pub fn new(
         manager: &'a TaskManager,
         mut runner: Runner,
@@ -145,7 +145,7 @@ impl<'a> Scheduler<'a> {
 
     fn work(&self, claim: Claim, sender: &Sender<TaskEvent>) {
         let (task, started) = (claim.task.clone(), Instant::now());
-        let watch = |progress| drop(sender.send(TaskEvent::Progress(task.id.clone(), progress)));
+        let watch = |progress| drop(sender.send(TaskEvent::Activity(task.id.clone(), progress)));
         let attempt = Attempt { scheduler: self, claim, watch: &watch };
         let mut report = match catch_unwind(AssertUnwindSafe(|| attempt.run())) {
             Ok(Ok((receipt, halts))) => Report::new(&task, receipt, halts),

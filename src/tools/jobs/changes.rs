@@ -20,7 +20,7 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
     let names = match supervisor.tree.job(&child).await?.is_some() {
         false => vec![id.to_string()],
         true => match call.own_job(&child).await? {
-            Job::Live(_) => {
+            Job::Running(_) => {
                 return Err(
                     Fault::new(format!("{id} is still running")).with_fix("Wait for it, or cancel it.")
                 );

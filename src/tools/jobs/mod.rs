@@ -66,7 +66,7 @@ pub async fn run(call: &Arc<Call>, Jobs { action, id: name, message }: Jobs) -> 
         Action::Cost => cost(call, id.as_ref()).await,
         Action::Wait => wait(call, id.as_ref()).await,
         Action::Result => match call.own_job(needed()?).await? {
-            Job::Live(node) => {
+            Job::Running(node) => {
                 let record = node.record.lock().clone();
                 Ok(ToolOutput::new(line(&record), json!({ "jobs": [record], "results": [] })))
             }
@@ -74,7 +74,7 @@ pub async fn run(call: &Arc<Call>, Jobs { action, id: name, message }: Jobs) -> 
         },
         Action::Steer => steer(call, needed()?, message).await,
         Action::Cancel => {
-            if let Job::Live(node) = call.own_job(needed()?).await? {
+            if let Job::Running(node) = call.own_job(needed()?).await? {
                 node.scope.stop.cancel();
             }
             wait(call, id.as_ref()).await.map(|output| ToolOutput { is_error: false, ..output })
@@ -146,7 +146,7 @@ async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
         }
     };
     let claimed: Vec<_> = jobs.iter().filter(|job| mine(&job.record())).collect();
-    claimed.iter().for_each(|job| call.agent.inbox.claim(&job.record().id, matches!(job, Job::Live(_))));
+    claimed.iter().for_each(|job| call.agent.inbox.claim(&job.record().id, matches!(job, Job::Running(_))));
     let (_waiting, share) = (call.agent.files.wait(), call.agent.result_space.share());
     let room = share.bytes(call.window()).min(share_of(call.window(), jobs.len()));
     // What is waited for has its own deadline, so only a cancellation ends the wait.
@@ -173,10 +173,10 @@ async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
 async fn steer(call: &Arc<Call>, id: &ChildId, message: Option<String>) -> Result<ToolOutput, Fault> {
     let message = message.ok_or_else(|| Fault::new("steer needs a message"))?;
     match call.own_job(id).await? {
-        Job::Live(node) if node.record.lock().progress.is_some() => {
+        Job::Running(node) if node.record.lock().progress.is_some() => {
             Err(Fault::new("A map cannot be steered, only cancelled"))
         }
-        Job::Live(node) if !node.scope.stop.is_cancelled() => {
+        Job::Running(node) if !node.scope.stop.is_cancelled() => {
             node.inbox.post(&call.supervisor.host, &node.id, message, true).await;
             Ok(ToolOutput::new(format!("{id} gets the message before its next request."), json!({})))
         }

@@ -9,7 +9,7 @@ use crate::text::split::{self, Item, Piece, Pieces, Source};
 use crate::tools::files::readable;
 use crate::tools::hooks::{Origin, hooked_copy};
 
-/// What stands for the pieces of one file.
+/// What the gates and hooks decided for one file.
 enum Verdict {
     Allowed,
     Refused,

@@ -1,4 +1,4 @@
-//! `rlm_map`: one prompt over every piece of an input of any size.
+//! `rlm_map`: one prompt over every piece of an input of any size. `prepare` has its arguments.
 //!
 //! A [`Mapping`] is one such call. Its `Unit`s flow from a reading thread, through a bounded number
 //! of workers, into a results file in input order, so memory does not grow with the input.
@@ -40,8 +40,8 @@ pub struct Mapping {
     /// Whether each file has still to pass the gates, as those of a glob have.
     gate_sources: bool,
     options: Options,
-    /// Names this map's kept answers.
-    scope: [u8; 32],
+    /// A hash of the call, under which its answers are stored. The store's column for it is `scope`.
+    key: [u8; 32],
     /// Why no further piece is started.
     stop_reason: Mutex<Option<Failure>>,
     /// Keeps the file that is being read.
@@ -90,7 +90,7 @@ pub async fn run(call: &Arc<Call>, map: Map) -> Result<ToolOutput, Fault> {
         apply: map.apply,
         gate_sources: map.glob.is_some(),
         options: prepared.options,
-        scope: prepared.scope,
+        key: prepared.key,
         stop_reason: Mutex::new(None),
         _context: prepared.context,
     };
@@ -112,7 +112,7 @@ impl Mapping {
         match ended.unwrap_or_else(|fault| Err(fault.into())) {
             Ok(answer) => {
                 outcome.answer = answer.unwrap_or_default();
-                supervisor.recorder.emit(Event::Finished { scope: self.scope });
+                supervisor.recorder.emit(Event::MapFinished { map_key: self.key });
             }
             Err(failure) => {
                 outcome.failure = Some(failure);

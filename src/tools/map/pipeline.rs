@@ -41,7 +41,7 @@ pub struct Prepared {
     pub stored: Option<String>,
 }
 
-/// StoredAnswers answers from before a map began.
+/// The answers that were stored before a map began.
 pub struct StoredAnswers {
     store: Option<Store>,
     before: u64,
@@ -65,7 +65,7 @@ impl StoredAnswers {
     }
 }
 
-/// The store of kept answers, with all that this run has added to it so far.
+/// The store that holds earlier answers, with all that this run has added to it so far.
 pub(super) async fn flushed_store_path(supervisor: &Supervisor) -> PathBuf {
     supervisor.recorder.flush().await;
     supervisor.config.store_path()
@@ -175,12 +175,12 @@ impl Mapping {
         let stored = StoredAnswers::open(store);
         loop {
             let room = async { (workers.clone().acquire_owned().await.ok(), queue.reserve().await.ok()) };
-            let Ok((Some(worker), Some(place))) = runtime.block_on(scope.within(room)) else { return Ok(()) };
+            let Ok((Some(worker), Some(entry))) = runtime.block_on(scope.within(room)) else { return Ok(()) };
             if self.stop_reason.lock().is_some() {
                 return Ok(());
             }
             let Some(input) = inputs.next().transpose()? else { return Ok(()) };
-            place.send(match input {
+            entry.send(match input {
                 Input::Skipped { source, reason } => {
                     runtime.spawn(async { Output::Skipped { source, reason } })
                 }

@@ -1,4 +1,4 @@
-//! Checks a map's arguments, opens its source, and refuses it if it plainly cannot be paid for.
+//! Declares and checks a map's arguments ([`Map`]), opens its source, and refuses a map that cannot be paid for.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,7 +56,7 @@ pub struct PreparedMap {
     pub options: Options,
     pub max_bytes: usize,
     pub tool_set: Arc<ToolSet>,
-    pub scope: [u8; 32],
+    pub key: [u8; 32],
     pub context: Option<Arc<Context>>,
 }
 
@@ -98,9 +98,9 @@ pub(super) async fn prepare(call: &Arc<Call>, map: &Map) -> Result<PreparedMap, 
         overlap: map.overlap,
     };
     let (source, label, context) = source(call, map).await?;
-    // A map that ends deletes the kept answers of its scope, so no other map may have it.
-    let scope = format!("{:?}", (&map.prompt, &map.schema, &source, &options, model.name()));
-    let scope = blake3::hash(scope.as_bytes()).into();
+    // A map that ends deletes the answers stored under its key, so no other map may have that key.
+    let key = format!("{:?}", (&map.prompt, &map.schema, &source, &options, model.name()));
+    let key = blake3::hash(key.as_bytes()).into();
     let task = Arc::new(MapTask { prompt: map.prompt.clone(), schema, model, label });
     let cut = options.clone();
     let open = move || split::pieces(source.clone(), cut.clone());
@@ -119,7 +119,7 @@ pub(super) async fn prepare(call: &Arc<Call>, map: &Map) -> Result<PreparedMap, 
         options,
         max_bytes,
         tool_set: call.tool_set(Some(map.tools)),
-        scope,
+        key,
         context,
     })
 }

@@ -21,7 +21,7 @@ fn groups(
 ) -> impl Iterator<Item = Result<Input, Fault>> {
     let tagged = rows.map(|row| {
         let row = row?;
-        let source = if row.source.is_empty() { String::new() } else { format!(" of={:?}", row.place()) };
+        let source = if row.source.is_empty() { String::new() } else { format!(" of={:?}", row.location()) };
         Ok::<_, io::Error>(format!("<answer{source}>\n{}\n</answer>\n", row.best_answer()))
     });
     let mut tagged = tagged.peekable();

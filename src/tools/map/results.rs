@@ -33,7 +33,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         format!("{}:{}-{}", self.source, self.first_line, self.last_line)
     }
 
@@ -96,10 +96,10 @@ impl Results {
         match &row.error {
             Some(error) => self
                 .failures
-                .add(self.failures.0.len() < SHOWN_FAILURES, || format!("{} {error}", row.place())),
+                .add(self.failures.0.len() < SHOWN_FAILURES, || format!("{} {error}", row.location())),
             None => {
                 let has_room = self.answers.0.iter().map(String::len).sum::<usize>() < SHOWN_ANSWER_BYTES;
-                self.answers.add(has_room, || format!("{} {}", row.place(), row.best_answer()));
+                self.answers.add(has_room, || format!("{} {}", row.location(), row.best_answer()));
             }
         }
         if let Some(change) = &row.change {

@@ -1,4 +1,4 @@
-//! Gets one unit answered: by a kept answer, by model calls, or by a child with tools.
+//! Gets one unit answered: from the store, by model calls (retried here), or by a child with tools.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,7 +66,7 @@ impl Mapping {
                 }
                 (None, None) => self.by_model(task, message, &mut row).await.inspect(|()| {
                     self.call.supervisor.recorder.emit(Event::Answered {
-                        scope: self.scope,
+                        map_key: self.key,
                         key,
                         answer: row.answer.clone(),
                     });
@@ -164,10 +164,10 @@ impl Mapping {
     }
 
     async fn by_child(&self, piece: &Piece, row: &mut Row) -> Result<(), Failure> {
-        let (call, task, place) = (&self.call, &self.task, row.place());
+        let (call, task, location) = (&self.call, &self.task, row.location());
         let spec = ChildSpec {
-            prompt: format!("{}\n\nYour piece is {place}. It is your $CONTEXT.", task.prompt),
-            task: Some(place),
+            prompt: format!("{}\n\nYour piece is {location}. It is your $CONTEXT.", task.prompt),
+            task: Some(location),
             context: Some(Arc::new(Context::of_text(
                 &call.supervisor.config.scratch,
                 "context.txt",

@@ -106,7 +106,7 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
 
 async fn resumable(call: &Arc<Call>, id: &ChildId) -> Result<Finished, Fault> {
     match call.own_job(id).await? {
-        Job::Live(_) => {
+        Job::Running(_) => {
             Err(Fault::new(format!("{id} is still running"))
                 .with_fix("Steer it, or wait for it, with rlm_jobs."))
         }

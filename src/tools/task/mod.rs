@@ -70,13 +70,13 @@ pub async fn run(call: &Arc<Call>, mut args: Value) -> Result<ToolOutput, Fault>
     })
     .await?;
     if has_hooks(call).await? {
-        screen_checks(call, &mut tasks).await?;
+        apply_hooks_to_checks(call, &mut tasks).await?;
     }
     answer(action, tasks)
 }
 
 /// Receipts hold what checks printed, which the user's hooks for the shell have not seen.
-async fn screen_checks(call: &Arc<Call>, tasks: &mut [Task]) -> Result<(), Fault> {
+async fn apply_hooks_to_checks(call: &Arc<Call>, tasks: &mut [Task]) -> Result<(), Fault> {
     for receipt in tasks.iter_mut().flat_map(|task| &mut task.receipts) {
         let outputs = receipt.checks.iter_mut().map(|check| &mut check.output);
         for text in outputs.chain(&mut receipt.error) {

@@ -47,7 +47,7 @@ proptest! {
                 }
             };
             tokio::join!(work, cancel);
-            while !supervisor.tree.live().is_empty() || simulation.counts().open_calls > 0 {
+            while !supervisor.tree.running().is_empty() || simulation.counts().open_calls > 0 {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
 

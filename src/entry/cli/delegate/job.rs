@@ -1,4 +1,4 @@
-//! `--async`: a [`Job`] is the same command, run again where the shell does not wait for it.
+//! `--async`: an [`AsyncJob`] is the same command, run again where the shell does not wait for it.
 //!
 //! Three processes take part. The one that the shell started prints the job's line once the work has
 //! begun. The worker does the work. Its parent is a watcher, which writes the sentinel even if
@@ -23,7 +23,7 @@ use crate::entry::cli::output::{note, print, spaced_json};
 const STARTED: &str = "started";
 
 #[derive(Serialize, Deserialize)]
-pub struct Job {
+pub struct AsyncJob {
     pub output: PathBuf,
     /// It is passed here, because a process that has an agent's token in its own variable is killed with the agent.
     pub agent: Option<Endpoint>,
@@ -31,7 +31,7 @@ pub struct Job {
     pub watched: bool,
 }
 
-impl Job {
+impl AsyncJob {
     pub const VARIABLE: &str = "YPI_JOB";
 
     /// The job that this process is a part of.

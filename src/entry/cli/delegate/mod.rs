@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::flags::Flags;
 pub use self::input::Input;
-use self::job::Job;
+use self::job::AsyncJob;
 use self::progress::Spinner;
 use super::output::{self, note};
 use crate::base::fault::{Fault, INTERRUPTED, TIMED_OUT};
@@ -56,9 +56,9 @@ pub fn run(flags: &Flags, command: &impl Delegation) -> Result<ExitCode, Fault> 
     super::refuse_unknown_option(flags.prompt.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        match (flags.detaches(), Job::from_env()) {
+        match (flags.detaches(), AsyncJob::from_env()) {
             (false, _) => delegate(flags, command, Endpoint::from_env(), None).await,
-            (true, None) => Job::start(),
+            (true, None) => AsyncJob::start(),
             (true, Some(job)) if job.watched => delegate(flags, command, job.agent.clone(), Some(&job)).await,
             (true, Some(job)) => job.watch(),
         }
@@ -71,7 +71,7 @@ async fn delegate<D: Delegation>(
     flags: &Flags,
     command: &D,
     agent: Option<Endpoint>,
-    job: Option<&Job>,
+    job: Option<&AsyncJob>,
 ) -> Result<ExitCode, Fault> {
     let (own, input) = command.prepare(agent.is_some())?;
     if flags.notifies() && agent.is_none() {
@@ -131,14 +131,14 @@ fn serve(call: &ToolCall) -> Result<ServingPi, Fault> {
         return Err(Fault::new(cause).with_fix("Do the work directly, or raise RLM_MAX_DEPTH."));
     }
     // Ctrl-C is for this process: it cancels the call, and Pi then keeps the child's edits.
-    ServingPi::start(|pi| os::detach(pi.envs(&call.env).env_remove(Job::VARIABLE)))
+    ServingPi::start(|pi| os::detach(pi.envs(&call.env).env_remove(AsyncJob::VARIABLE)))
 }
 
 struct Exchange<'a> {
     sender: Sender,
     receiver: Receiver,
     input: Option<Input>,
-    job: Option<&'a Job>,
+    job: Option<&'a AsyncJob>,
     interrupts: &'a mut Interrupts,
 }
 
@@ -156,7 +156,7 @@ impl Exchange<'_> {
         let (spinner, mut unannounced) = (Spinner::new(), self.job);
         let mut progress = |record: &_| {
             spinner.show(record);
-            unannounced.take().map_or(Ok(()), Job::announce)
+            unannounced.take().map_or(Ok(()), AsyncJob::announce)
         };
         let late = async {
             match &mut self.input {
@@ -194,7 +194,7 @@ fn deliver(
     json: bool,
     command: &impl Delegation,
     result: &ToolOutput,
-    job: Option<&Job>,
+    job: Option<&AsyncJob>,
 ) -> Result<u8, Fault> {
     // A refusal has only text, and so has a result that another extension has rewritten.
     let (status, code) = match (result.structured["status"].as_str(), result.text.as_str()) {

@@ -13,8 +13,8 @@ use crate::base::ids::TaskId;
 use crate::base::spend::Spend;
 use crate::entry::cli::output::{note, print_as};
 use crate::entry::cli::run::{RunFlags, interrupts, one_line, spinner};
-use crate::headless::run::{self, Progress, Runner, UNTRUSTED};
-use crate::headless::tasks::{Outcome, Scheduler, SchedulerOptions, Status, TaskEvent, TaskManager};
+use crate::headless::run::{self, Activity, Runner, UNTRUSTED};
+use crate::headless::tasks::{AttemptEnd, Scheduler, SchedulerOptions, Status, TaskEvent, TaskManager};
 
 /// Work the ready tasks and land them, until none is ready
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub fn run(args: Args, mut manager: TaskManager, home: Home, json: bool) -> Resu
     let ids: Vec<_> = waiting.iter().map(|task| &task.id).collect();
     let summary = json!({ "results": reports, "not_started": ids, "cost": show::total(&reports) });
     print_as(json || args.envelope, &summary, || show::results(&reports, &waiting, &all))?;
-    let status = match reports.iter().all(|report| report.receipt.outcome == Outcome::Landed) {
+    let status = match reports.iter().all(|report| report.receipt.outcome == AttemptEnd::Landed) {
         _ if interrupt.is_set() => run::Status::Cancelled,
         true if !display.had_error => run::Status::Success,
         _ => run::Status::Failure,
@@ -97,17 +97,17 @@ impl<'a> ProgressDisplay<'a> {
                 self.show_spend(&task.id, Spend::default());
                 self.todo = self.manager.list.count(Status::Todo).unwrap_or_default();
             }
-            TaskEvent::Progress(id, progress) => match progress {
-                Progress::Doing(what) => self.tasks[id].0.set_message(one_line(what)),
-                Progress::Spent(spend) => self.show_spend(id, *spend),
-                Progress::Notice(text) => self.screen.suspend(|| note(format!("{id}: {text}"))),
-                Progress::Session(..) => {}
+            TaskEvent::Activity(id, progress) => match progress {
+                Activity::Doing(what) => self.tasks[id].0.set_message(one_line(what)),
+                Activity::Spent(spend) => self.show_spend(id, *spend),
+                Activity::Notice(text) => self.screen.suspend(|| note(format!("{id}: {text}"))),
+                Activity::Session(..) => {}
             },
             TaskEvent::Ended(report) => {
                 let line = &self.tasks[&report.id].0;
                 line.finish_and_clear();
                 self.screen.remove(line);
-                self.ended[usize::from(report.receipt.outcome != Outcome::Landed)] += 1;
+                self.ended[usize::from(report.receipt.outcome != AttemptEnd::Landed)] += 1;
             }
             TaskEvent::Error(fault) => {
                 self.had_error = true;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::base::ids::TaskId;
 use crate::entry::cli::run::one_line;
 use crate::headless::run::{Checked, Cost};
-use crate::headless::tasks::{Outcome, Preflight, Receipt, Report, Status, Task};
+use crate::headless::tasks::{AttemptEnd, Preflight, Receipt, Report, Status, Task};
 use crate::text::plural;
 
 /// How many ids a cell lists.
@@ -139,12 +139,12 @@ pub fn results(reports: &[Report], waiting: &[&Task], all: &[Task]) -> String {
     }
     let count = |outcome| reports.iter().filter(|report| report.receipt.outcome == outcome).count();
     let rest = [
-        (count(Outcome::Failed), "failed"),
-        (count(Outcome::Returned), "returned to todo"),
+        (count(AttemptEnd::Failed), "failed"),
+        (count(AttemptEnd::Returned), "returned to todo"),
         (waiting.len(), "not started"),
     ];
     let rest: String =
         rest.iter().filter(|it| it.0 > 0).map(|(count, what)| format!(", {count} {what}")).collect();
     lines.push(not_started(waiting, all));
-    format!("{}{} landed{rest}. Cost: {}\n", lines.concat(), count(Outcome::Landed), total(reports))
+    format!("{}{} landed{rest}. Cost: {}\n", lines.concat(), count(AttemptEnd::Landed), total(reports))
 }
