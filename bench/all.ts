@@ -3,7 +3,7 @@
 import { provide, TEST_PROGRAMS } from "../scripts/programs.ts";
 import { run } from "../scripts/shell.ts";
 
-const ALL = ["recursion", "map", "workspaces", "projects", "commands", "doors", "tasks", "reduce", "outline"];
+const ALL = ["recursion", "map", "workspaces", "projects", "commands", "interfaces", "tasks", "reduce", "outline"];
 const named = process.argv.slice(2);
 
 provide(TEST_PROGRAMS);

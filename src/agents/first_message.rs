@@ -24,10 +24,8 @@ pub struct FirstMessage<'a> {
 }
 
 fn limits_left(account: &Account, billing: Billing) -> Vec<String> {
-    Limit::ALL
-        .into_iter()
-        .filter_map(|limit| account.left(limit, billing).map(|(left, _)| limit.show(left)))
-        .collect()
+    let left = |limit: Limit| account.left(limit, billing).map(|(left, _)| limit.show(left));
+    Limit::ALL.into_iter().filter_map(left).collect()
 }
 
 impl FirstMessage<'_> {

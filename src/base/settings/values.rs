@@ -70,11 +70,8 @@ pub fn positive(value: &Value) -> Parsed<usize> {
 
 /// Deeper trees only multiply cost, and each level is a level of the call stack.
 pub fn depth(value: &Value) -> Parsed<u32> {
-    count(value)
-        .ok()
-        .filter(|depth| *depth <= 32)
-        .map(|depth| depth as u32)
-        .ok_or("a whole number from 0 to 32")
+    let depth = count(value).ok().filter(|depth| *depth <= 32);
+    depth.map(|depth| depth as u32).ok_or("a whole number from 0 to 32")
 }
 
 pub fn duration(value: &Value) -> Parsed<Duration> {

@@ -5,6 +5,7 @@
 //! need not wait is answered at once instead of with a promise, because a trip through another thread
 //! costs more than most of it does.
 
+mod garbage;
 mod needs;
 #[cfg(test)]
 mod protocol;
@@ -27,6 +28,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use self::garbage::Garbage;
 use self::needs::Needs;
 use crate::agents::{self, Command, Host, Supervisor};
 use crate::base::fault::Fault;
@@ -108,6 +110,7 @@ pub struct Core {
     supervisor: Arc<Supervisor>,
     tools: Arc<Dispatcher>,
     adapter: Arc<Adapter>,
+    garbage: Garbage,
 }
 
 #[napi]
@@ -125,7 +128,7 @@ impl Core {
             let supervisor = Supervisor::start(session, adapter.clone());
             tokio::spawn(super::server::serve(supervisor.clone()));
             let tools = Dispatcher::new(supervisor.clone());
-            Ok(Self { supervisor, tools, adapter })
+            Ok(Self { supervisor, tools, adapter, garbage: Garbage::default() })
         })
     }
 
@@ -213,6 +216,7 @@ impl Core {
         outgrown: Option<u32>,
     ) -> Result<Soon<'env>> {
         let request: Request = serde_json::from_str(&request)?;
+        self.garbage.add(env, request.bytes)?;
         let (supervisor, node) = (self.supervisor.clone(), self.supervisor.tree.node(&agent.into()));
         soon(env, async move { Ok(supervisor.meter.reserve(node, request, outgrown.map(u64::from)).await) })
     }

@@ -130,11 +130,8 @@ impl<'a> Pass<'a> {
             ..Launch::default()
         };
         let mut command = runner.pi.command(&launch);
-        command
-            .arg("-e")
-            .arg(runner.pi.package.join("extensions/run.ts"))
-            .args(&options.pi_args)
-            .args(session);
+        command.arg("-e").arg(runner.pi.package.join("extensions/run.ts"));
+        command.args(&options.pi_args).args(session);
         command.args(options.approve.map(|trusted| if trusted { "--approve" } else { "--no-approve" }));
         command.env("YPI_PASS", pass.to_string()).env(INSIDE, "1");
         command.envs(
@@ -143,11 +140,8 @@ impl<'a> Pass<'a> {
         // The runner keeps the time. A setting of less would only cut the children short.
         command.envs(options.timeout.map(|_| ("RLM_TIMEOUT", "off")));
         if !options.live {
-            command
-                .arg("-p")
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(File::create(dir.join("stderr"))?);
+            let errors = File::create(dir.join("stderr"))?;
+            command.arg("-p").stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors);
             os::new_process_group(&mut command);
         }
         let events = BufReader::new(File::open(dir.join("events"))?);

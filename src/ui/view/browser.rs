@@ -248,11 +248,8 @@ fn is_change_only(entry: &Record) -> bool {
 
 /// The id of the entry's child or map, or else that of its change.
 fn entry_name(entry: &Record) -> &str {
-    entry
-        .change
-        .as_ref()
-        .filter(|_| is_change_only(entry))
-        .map_or(entry.id.as_str(), |change| change.id.as_str())
+    let change = entry.change.as_ref().filter(|_| is_change_only(entry));
+    change.map_or(entry.id.as_str(), |change| change.id.as_str())
 }
 
 fn age(entry: &Record, context: ViewContext) -> String {

@@ -78,11 +78,8 @@ impl<'a> Values<'a> {
                  line from digits, arithmetic, `$(wc -l < FILE)` or `$(… | tr -dc 0-9)`, or use awk, bc or expr)"
             )
         };
-        let inner = text
-            .strip_prefix('$')
-            .unwrap_or(text)
-            .strip_prefix("((")
-            .and_then(|rest| rest.strip_suffix("))"));
+        let bare = text.strip_prefix('$').unwrap_or(text);
+        let inner = bare.strip_prefix("((").and_then(|rest| rest.strip_suffix("))"));
         let (mut rest, mut open, mut after_name) = (inner.ok_or_else(|| refusal(text))?, 0, false);
         while let Some(first) = rest.chars().next() {
             let name_end = |from: usize, also: &str| {

@@ -70,7 +70,7 @@ async function inAgent(reply: Reply, job: Job, run: () => Promise<{ code?: numbe
   return median(top.slice(1).map(({ at }, turn) => at - (top[turn].ended ?? 0)));
 }
 
-async function timeDoors(world: World, job: Job): Promise<Record<string, number>> {
+async function timeInterfaces(world: World, job: Job): Promise<Record<string, number>> {
   const { tool, args, shell, copies = 1 } = job;
   const calls = Array.from({ length: copies }, (): Call => [tool, args]);
   const code = `await Promise.all(Array.from({ length: ${copies} }, () => tools.${tool}(${JSON.stringify(args)})));`;
@@ -101,7 +101,7 @@ await inWorld(script, { repo: "git", files, env }, async (world) => {
     `awk 'BEGIN { for (i = 0; i < 2e6; i++) printf "%09d INFO %084d\\n", i, i }' > ../big.log; head -c 1000000 ../big.log > ../small.log`,
   );
   const table: Record<string, object> = {};
-  for (const [name, job] of Object.entries(JOBS)) table[name] = await timeDoors(world, job);
+  for (const [name, job] of Object.entries(JOBS)) table[name] = await timeInterfaces(world, job);
   console.log("Milliseconds. A bare terminal includes the start of Pi.");
   console.table(table);
 });
