@@ -68,10 +68,12 @@ export declare class Core {
   cancel(call: number): void
   /** Stops every child, background ones too. */
   cancelAll(): void
-  /** Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt. */
+  /** Waits until a model request may leave. `outgrown` is the cap that cut off an earlier attempt. */
   reserve(agent: string, request: Json<P.Request>, outgrown?: number | null): Soon<P.Permit>
-  /** Counts the cost of a finished request. A number means that it should be sent again, with a higher cap. */
-  settle(id: number, settlement: Json<P.Settlement>): number | null
+  /** Tells the meter that the provider has answered a request with a status. */
+  responded(id: number, response: Json<P.Response>): void
+  /** Counts the cost of a finished request, and says what follows, if anything. */
+  settle(id: number, settlement: Json<P.Settlement>): P.Sequel | null
   /** The usage to add to Pi's totals. Each part is handed out once. */
   takeUsage(): P.ModelUsage[]
   /** Applies the user's command rules. Gives the reason to block the line, or null. */

@@ -30,6 +30,7 @@ export function endStream(stream: AssistantMessageEventStream, message: Assistan
 export class Meter {
   private readonly parts: Parts;
   private readonly refusals = new WeakMap<AssistantMessage, string>();
+  private readonly overflows = new WeakSet<AssistantMessage>();
   private usageTimer?: NodeJS.Timeout;
 
   constructor(parts: Parts) {
@@ -70,7 +71,8 @@ export class Meter {
   reply(message: AssistantMessage): P.Reply {
     const refusal = this.refusals.get(message);
     const text = contentText(message.content, "");
-    return { text, stop: refusal ? "refused" : stopOf(message), error: refusal ?? message.errorMessage ?? null };
+    const stop = this.overflows.has(message) ? "overflow" : stopOf(message);
+    return { text, stop: refusal ? "refused" : stop, error: refusal ?? message.errorMessage ?? null };
   }
 
   private async send(agent: string, [model, context, options]: Request, out?: Output): Promise<AssistantMessage> {
@@ -90,30 +92,37 @@ export class Meter {
       }
       // A retry inside the provider's client would bypass the meter.
       const hooked = { ...options, onPayload, onResponse, transformHeaders, maxTokens: permit.cap, maxRetries: 0 };
-      const { message, settlement } = await this.attempt([model, context, hooked], out);
-      outgrown = core.settle(permit.id, JSON.stringify(settlement));
+      const { message, settlement } = await this.attempt(permit.id, [model, context, hooked], out);
+      const sequel = core.settle(permit.id, JSON.stringify(settlement));
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
-      if (outgrown === null) return message;
-      cutOff = { ...message, usage: noUsage() };
+      if (sequel?.do === "overflow") this.overflows.add(message);
+      if (!sequel || sequel.do === "overflow") return message;
+      if (sequel.do === "raise") [outgrown, cutOff] = [sequel.cap, { ...message, usage: noUsage() }];
     }
   }
 
   /** Never throws, so that every reservation is settled. */
-  private async attempt([model, context, options]: Request, out?: Output) {
+  private async attempt(id: number, [model, context, options]: Request, out?: Output) {
     const { signal, onResponse } = options;
     let accepted: boolean | undefined;
     let partial: AssistantMessage | undefined;
+    const respond = (response: P.Response): void => {
+      accepted = response.status < 300;
+      this.parts.core.responded(id, JSON.stringify(response));
+    };
     const read = async (): Promise<AssistantMessage> => {
       const stream = this.parts.internals.stream(model, context, {
         ...options,
         onResponse: (response, ...rest) => {
-          accepted = response.status < 300;
+          respond(response);
           return onResponse?.(response, ...rest);
         },
       });
       for await (const event of stream) {
         if (!("partial" in event)) break;
         partial = event.partial;
+        // Some of Pi's providers report no response, and one may start its stream before it has one.
+        if (accepted === undefined && event.type !== "start") respond({ status: 200, headers: {} });
         if (out && !(event.type === "start" && out.started)) out.stream.push(event);
         if (out) out.started = true;
       }
@@ -131,6 +140,7 @@ export class Meter {
       stop: unsent ? "refused" : stopOf(message),
       error: message.errorMessage?.toWellFormed() ?? null,
       streamed: accepted ?? partial !== undefined,
+      wrote: message.content?.length > 0,
       bytes: message.usage?.output ? 0 : Buffer.byteLength(JSON.stringify(message.content ?? "")),
     };
     return { message, settlement };

@@ -246,9 +246,27 @@ export type Settlement = { usage: Usage, stop: Stop, error: string | null,
  */
 streamed: boolean,
 /**
+ * Whether the model wrote anything.
+ */
+wrote: boolean,
+/**
  * The size of what it wrote.
  */
 bytes: number, };
+
+/**
+ * What follows a request that did not simply end.
+ */
+export type Sequel = { "do": "wait" } | { "do": "raise", cap: number, } | { "do": "overflow" };
+
+/**
+ * The status and headers of a provider's response. Some of Pi's providers report none.
+ */
+export type Response = { status: number,
+/**
+ * By their names in lower case.
+ */
+headers: { [key in string]: string }, };
 
 export type ModelUsage = { provider: string, model: string, usage: Usage, };
 

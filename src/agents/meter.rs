@@ -17,8 +17,8 @@ use crate::base::money::Usd;
 use crate::base::record::{Event, Totals};
 use crate::base::spend::Spend;
 use crate::budget::{
-    Account, Billing, Ledger, PerLimit, Refusal, Request, RequestSlot, Reservation, Throttle, Usage,
-    WINDOW_MARGIN,
+    Account, Billing, Ledger, PerLimit, Priority, Pushback, Queue, Refusal, Request, RequestSlot,
+    Reservation, Response, Usage, WINDOW_MARGIN,
 };
 use crate::store::SharedBudget;
 
@@ -35,7 +35,7 @@ pub struct Meter {
 
 #[derive(Default)]
 struct State {
-    throttles: Mutex<HashMap<String, Arc<Throttle>>>,
+    queues: Mutex<HashMap<String, Arc<Queue>>>,
     open: Mutex<HashMap<u32, OpenRequest>>,
     numbered: AtomicU32,
     /// Usage that Pi's totals do not have yet, by provider and model.
@@ -73,8 +73,23 @@ pub struct Settlement {
     pub error: Option<String>,
     /// Whether the provider began to answer.
     pub streamed: bool,
+    /// Whether the model wrote anything.
+    pub wrote: bool,
     /// The size of what it wrote.
     pub bytes: u64,
+}
+
+/// What follows a request that did not simply end.
+#[derive(Debug, Serialize)]
+#[serde(tag = "do", rename_all = "camelCase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub enum Sequel {
+    /// The provider has refused for now. The request goes again, after its wait in the queue.
+    Wait,
+    /// The answer was cut off at `cap`. The request goes again, with a higher one.
+    Raise { cap: u64 },
+    /// The provider's limit on tokens is below this request, which counts as an overflow.
+    Overflow,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,19 +100,9 @@ pub struct ModelUsage {
     pub usage: Usage,
 }
 
-fn mentions(error: Option<&str>, signs: &[&str]) -> bool {
-    let error = error.unwrap_or_default().to_lowercase();
-    signs.iter().any(|sign| error.contains(sign))
-}
-
 fn timed_out(error: Option<&str>) -> bool {
-    mentions(error, &["timed out", "timeout"])
-}
-
-/// Whether the error says that the provider is getting too many requests.
-pub fn is_overloaded(error: Option<&str>) -> bool {
-    mentions(error, &["429", "rate limit", "rate_limit", "too many requests", "overloaded", "throttl"])
-        || timed_out(error)
+    let error = error.unwrap_or_default().to_lowercase();
+    error.contains("timed out") || error.contains("timeout")
 }
 
 impl OpenRequest {
@@ -224,14 +229,26 @@ impl Meter {
         let settings = self.config.settings();
         let most = request.slots.unwrap_or(usize::MAX).clamp(1, settings.concurrency);
         let provider = request.model.provider.clone();
-        let throttle =
-            self.state.throttles.lock().entry(provider).or_insert_with(|| Throttle::new(most)).clone();
-        let slot = throttle.enter(most).await;
+        let (queue, tokens) =
+            (self.state.queues.lock().entry(provider).or_default().clone(), request.likely_tokens());
+        let priority = match request.counted_tokens {
+            _ if node.is_top() => Priority::TopAgent,
+            0 => Priority::New,
+            _ => Priority::Begun,
+        };
+        let waits =
+            queue.reason(tokens).map(|reason| format!("waits for {}: {reason}", request.model.provider));
+        waits.iter().for_each(|text| node.record.lock().activity = Some(text.clone()));
+        let slot = queue.enter(priority, tokens, most).await;
+        node.record.lock().activity.take_if(|text| waits.as_ref() == Some(text));
         let quote = match outgrown {
-            Some(cap) => request.quote(cap * 4, cap * 2),
+            Some(cap) => {
+                node.raised_cap.fetch_max(cap * 4, Ordering::Relaxed);
+                request.quote(cap * 4, cap * 2)
+            }
             None => {
                 let most = node.tool_set.requests.max_output.unwrap_or(usize::MAX).min(settings.max_output);
-                request.quote(most as u64, LEAST_OUTPUT)
+                request.quote(node.raised_cap.load(Ordering::Relaxed).max(most as u64), LEAST_OUTPUT)
             }
         };
         let account = self.account_of(node);
@@ -249,16 +266,28 @@ impl Meter {
         Ok((reservation.map_err(explain)?, slot))
     }
 
-    /// Counts the cost of a finished request. Returns its cap if it should be tried again with a higher one.
-    pub fn settle(&self, id: u32, settlement: &Settlement) -> Option<u64> {
+    /// The provider has answered a request with a status, and may go on to stream.
+    pub fn responded(&self, id: u32, response: Response) {
+        if let Some(open) = self.state.open.lock().get_mut(&id) {
+            open.slot.responded(response);
+        }
+    }
+
+    /// Counts the cost of a finished request.
+    pub fn settle(&self, id: u32, settlement: &Settlement) -> Option<Sequel> {
         let open = self.state.open.lock().remove(&id)?;
+        let error =
+            settlement.error.as_deref().filter(|_| !settlement.wrote && settlement.stop != Stop::Aborted);
+        // Such a refusal is not billed, even where it comes inside a stream.
+        match error.and_then(|error| Some((open.slot.pushback(error)?, error))) {
+            Some((Pushback::TooLarge, _)) => return Some(Sequel::Overflow),
+            Some((pushback, error)) => return open.slot.refused(pushback, error).then_some(Sequel::Wait),
+            None if timed_out(settlement.error.as_deref()) => open.slot.timed_out(),
+            None if settlement.stop == Stop::Done => open.slot.succeeded(),
+            None => {}
+        }
         let (spend, model) = (open.spend(settlement), &open.request.model);
         let outgrown = open.worth_raising(settlement).then_some(open.reservation.cap);
-        if is_overloaded(settlement.error.as_deref()) {
-            open.slot.back_off();
-        } else if settlement.stop == Stop::Done {
-            open.slot.succeeded();
-        }
         // Pi counts the top agent's answers itself, but never sees an attempt that is thrown away.
         if (!open.node.is_top() || outgrown.is_some()) && (spend.tokens > 0 || spend.usd > Usd::ZERO) {
             let key = (model.provider.clone(), model.id.clone());
@@ -270,7 +299,7 @@ impl Meter {
             self.recorder.emit(Event::Spent { child: open.node.child_id(), model: model.name(), spend });
         }
         open.reservation.settle(&spend);
-        outgrown
+        outgrown.map(|cap| Sequel::Raise { cap })
     }
 
     /// The usage to add to Pi's totals. Each part is handed out once.

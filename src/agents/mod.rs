@@ -30,6 +30,7 @@ pub use self::first_message::quoted;
 pub use self::host::*;
 pub use self::inbox::Inbox;
 pub use self::isolation::View;
+#[cfg(test)]
 pub use self::meter::*;
 pub use self::node::{Node, Scope};
 pub use self::outcome::{Failure, MOST_SHARE, MapResult, Outcome, describe_change, share_of};

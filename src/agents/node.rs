@@ -1,5 +1,6 @@
 //! An agent or a map while it runs.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -94,6 +95,8 @@ pub struct Node {
     /// Names this agent's shells to the socket, and marks their processes.
     pub token: OnceLock<String>,
     pub record: Mutex<Record>,
+    /// The highest output cap that one of its answers has needed.
+    pub raised_cap: AtomicU64,
     /// A failure from outside the conversation that ends it, such as a workspace that cannot be made.
     pub fatal_error: OnceLock<Fault>,
     pub done: watch::Sender<Option<Arc<Outcome>>>,

@@ -4,16 +4,21 @@
 //! which count over the session, and beneath it one for the defaults, which is renewed with each
 //! user prompt. A request takes a [`Reservation`] for the most that it can cost before it leaves,
 //! and settles it afterwards, so the sum of what is spent and what is held never passes a cap.
+//!
+//! Before that, a request waits in its provider's [`Queue`], which keeps to the provider's own limits.
 
 mod account;
 mod ledger;
 mod limit;
 mod model;
-mod throttle;
+mod pace;
+mod pushback;
+mod queue;
 
 pub use self::account::Account;
 pub use self::ledger::{Ledger, Refusal, Reservation, chosen_caps};
 pub use self::limit::Limit;
 pub use self::model::*;
-pub use self::throttle::{RequestSlot, Throttle};
+pub use self::pushback::{Pushback, Response, named_wait};
+pub use self::queue::{Priority, Queue, RequestSlot};
 pub use crate::base::spend::PerLimit;

@@ -182,6 +182,11 @@ impl Request {
         }
     }
 
+    /// About how many input tokens the provider will count.
+    pub fn likely_tokens(&self) -> u64 {
+        self.counted_tokens + self.bytes / 4
+    }
+
     /// The most that the model can write, or that Pi asked for.
     pub fn ceiling(&self) -> u64 {
         self.max_tokens.unwrap_or(u64::MAX).min(self.model_output())

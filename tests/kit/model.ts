@@ -6,7 +6,7 @@
 import { createServer, type IncomingHttpHeaders, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Message, parseRequest, streamAnswer, type Tokens } from "./wire.ts";
+import { type Message, parseRequest, streamAnswer, streamFailure, type Tokens } from "./wire.ts";
 
 /** Dollars for a million tokens. */
 export const PRICE = { input: 3, output: 15, cacheRead: 0.3, cacheWrite: 3.75 };
@@ -42,6 +42,10 @@ export interface Answer {
   delay?: number;
   /** Reject the request with this HTTP status, and `text` as the message. */
   status?: number;
+  /** The headers of that rejection. */
+  headers?: Record<string, string>;
+  /** Accept the request, and send an error of this type before any text. Nothing is billed. */
+  streamError?: string;
   /** After the first text: cut the connection, or never go on. Nothing is billed. */
   fault?: "drop" | "hang";
   /** Report no usage, but bill all the same. */
@@ -146,6 +150,8 @@ export class ScriptedModel {
       calls = [],
       delay,
       status,
+      headers: rejection,
+      streamError,
       fault,
       silent,
       tokens: stated,
@@ -153,10 +159,11 @@ export class ScriptedModel {
     if (delay) await sleep(delay, undefined, { ref: false });
     if (response.destroyed) return;
     if (status) {
-      response.writeHead(status, { "content-type": "application/json" });
+      response.writeHead(status, { "content-type": "application/json", ...rejection });
       response.end(JSON.stringify({ error: { type: "scripted", message: text || "scripted failure" } }));
       return;
     }
+    if (streamError) return streamFailure(response, anthropic, streamError);
     const written = Math.ceil((text.length + JSON.stringify(calls).length) / 4);
     const tokens: Tokens = {
       input: Math.ceil(raw.length / 4),

@@ -106,11 +106,32 @@ function anthropic({ number, text, calls, cut, fault, tokens }: Streamed): [obje
   ];
 }
 
+function lines(events: object[]): string {
+  return events
+    .map((event) => `${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`)
+    .join("");
+}
+
+/** An error that comes after the status 200. */
+export function streamFailure(response: ServerResponse, isAnthropic: boolean, type: string): void {
+  const [error, message] = [
+    { type, message: type },
+    { id: "r", role: "assistant", content: [], usage: { input_tokens: 100 } },
+  ];
+  response.writeHead(200, { "content-type": "text/event-stream" });
+  response.end(
+    lines(
+      isAnthropic
+        ? [
+            { type: "message_start", message },
+            { type: "error", error },
+          ]
+        : [{ error }],
+    ),
+  );
+}
+
 export function streamAnswer(response: ServerResponse, answer: Streamed): void {
-  const lines = (events: object[]): string =>
-    events
-      .map((event) => `${"type" in event ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`)
-      .join("");
   const [head, tail] = (answer.anthropic ? anthropic : openai)(answer);
   response.writeHead(200, { "content-type": "text/event-stream" });
   if (!answer.fault) response.end(`${lines([...head, ...tail])}${answer.anthropic ? "" : "data: [DONE]\n\n"}`);

@@ -202,7 +202,7 @@ impl Core {
         self.supervisor.cancel_all();
     }
 
-    /// Waits until a model request may leave. `outgrown` is what `settle` returned for its last attempt.
+    /// Waits until a model request may leave. `outgrown` is the cap that cut off an earlier attempt.
     #[napi(
         catch_unwind,
         ts_args_type = "agent: string, request: Json<P.Request>, outgrown?: number | null",
@@ -221,13 +221,20 @@ impl Core {
         soon(env, async move { Ok(supervisor.meter.reserve(node, request, outgrown.map(u64::from)).await) })
     }
 
-    /// Counts the cost of a finished request. A number means that it should be sent again, with a higher cap.
-    #[napi(catch_unwind, ts_args_type = "id: number, settlement: Json<P.Settlement>")]
-    pub fn settle(&self, id: u32, settlement: String) -> Option<u32> {
-        self.supervisor
-            .meter
-            .settle(id, &serde_json::from_str(&settlement).unwrap_or_default())
-            .map(|cap| cap as u32)
+    /// Tells the meter that the provider has answered a request with a status.
+    #[napi(catch_unwind, ts_args_type = "id: number, response: Json<P.Response>")]
+    pub fn responded(&self, id: u32, response: String) {
+        self.supervisor.meter.responded(id, serde_json::from_str(&response).unwrap_or_default());
+    }
+
+    /// Counts the cost of a finished request, and says what follows, if anything.
+    #[napi(
+        catch_unwind,
+        ts_args_type = "id: number, settlement: Json<P.Settlement>",
+        ts_return_type = "P.Sequel | null"
+    )]
+    pub fn settle(&self, id: u32, settlement: String) -> Result<Value> {
+        give(self.supervisor.meter.settle(id, &serde_json::from_str(&settlement).unwrap_or_default()))
     }
 
     /// The usage to add to Pi's totals. Each part is handed out once.

@@ -41,6 +41,8 @@ fn the_declarations_are_current() {
         super::Needs,
         agents::Permit,
         agents::Settlement,
+        agents::Sequel,
+        budget::Response,
         agents::ModelUsage,
         placement::ToolUse,
         rules::CommandCall,

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use regex::Regex;
 
 use super::Stop;
 use crate::base::record::now_ms;
+use crate::budget::named_wait;
 
 /// Where the provider names no time, the pause starts at the first and doubles up to the second.
 const BACKOFF: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(15 * 60)];
@@ -52,23 +52,5 @@ impl Quota {
     /// The provider has answered again.
     pub fn reset_backoff(&self) {
         self.state.lock().pauses_in_a_row = 0;
-    }
-}
-
-fn named_wait(error: &str) -> Option<Duration> {
-    let phrase = r"(?i)(?:again|retry|resets?) (?:in|after) ~?((?:[0-9.]+ ?(?:ms|[dhms][a-z]*) ?)+)";
-    let found = Regex::new(phrase).ok()?.captures(error)?;
-    let week = Duration::from_secs(7 * 24 * 3600);
-    humantime::parse_duration(found[1].to_lowercase().trim()).ok().map(|wait| wait.min(week))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_wait_that_the_provider_names_is_read() {
-        let errors =
-            ["Try again in ~42 min.", "Please retry in 6m30s", "try again in 1.5s.", "Try again later"];
-        let waits = errors.map(|error| super::named_wait(error).map(|wait| wait.as_millis()));
-        assert_eq!(waits, [Some(2_520_000), Some(390_000), Some(1500), None]);
     }
 }

@@ -10,9 +10,7 @@ use super::Mapping;
 use super::pipeline::{Prepared, StoredAnswers};
 use super::results::Row;
 use super::unit::{MapTask, Unit};
-use crate::agents::{
-    Child, ChildSpec, Command, Context, Failure, Reply, Scope, Stop, TOOLLESS_PROMPT, is_overloaded,
-};
+use crate::agents::{Child, ChildSpec, Command, Context, Failure, Reply, Scope, Stop, TOOLLESS_PROMPT};
 use crate::base::fault::Fault;
 use crate::base::record::{Access, Event, Status};
 use crate::base::threads::blocking;
@@ -23,8 +21,6 @@ use crate::text::split::Piece;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const RETRIES: u32 = 5;
-/// Enough to outlast a rate limit that counts by the minute.
-const RATE_LIMIT_RETRIES: u32 = 9;
 /// A message this short that overflows does so because of the prompt, which halving does not help.
 const LEAST_HALVED_BYTES: usize = 256;
 
@@ -152,8 +148,7 @@ impl Mapping {
                 messages: messages.to_vec(),
             };
             let reply: Reply = self.call.supervisor.host.ask(command).await?;
-            let most = if is_overloaded(reply.error.as_deref()) { RATE_LIMIT_RETRIES } else { RETRIES };
-            if reply.stop != Stop::Transient || retries >= most || self.stop_reason.lock().is_some() {
+            if reply.stop != Stop::Transient || retries >= RETRIES || self.stop_reason.lock().is_some() {
                 return Ok(reply);
             }
             let wait =

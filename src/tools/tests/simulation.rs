@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::{Caller, Command, Host, Permit, Session, Settlement, Stop, Supervisor, ToolFacts};
+use crate::agents::{
+    Caller, Command, Host, Permit, Sequel, Session, Settlement, Stop, Supervisor, ToolFacts,
+};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
 use crate::base::money::Usd;
@@ -190,9 +192,10 @@ impl Simulation {
                 return Stop::Refused;
             };
             let settlement = self.provide(child, bytes, (cap + thinking_tokens).min(64_000)).await;
-            outgrown = supervisor.meter.settle(id, &settlement);
-            if outgrown.is_none() {
-                return settlement.stop;
+            match supervisor.meter.settle(id, &settlement) {
+                Some(Sequel::Raise { cap }) => outgrown = Some(cap),
+                Some(Sequel::Wait) => {}
+                _ => return settlement.stop,
             }
         }
     }
@@ -221,7 +224,14 @@ impl Simulation {
         counts.in_flight -= 1;
         counts.billed += if stop == Stop::Error { Usd::ZERO } else { total };
         counts.reported += if reports { total } else { Usd::ZERO };
-        let error = (stop == Stop::Error).then(|| "429".to_owned());
-        Settlement { usage: if reports { usage } else { Usage::default() }, stop, error, streamed, bytes: 0 }
+        let error = (stop == Stop::Error).then(|| "429: retry in 1ms".to_owned());
+        Settlement {
+            usage: if reports { usage } else { Usage::default() },
+            stop,
+            error,
+            streamed,
+            wrote: streamed,
+            bytes: 0,
+        }
     }
 }

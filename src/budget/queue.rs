@@ -1,0 +1,191 @@
+//! The requests to one provider. They leave by priority and then in order, at the [`Pace`] that it allows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::pushback::{Pushback, Response};
+
+/// A provider that lets a request time out gets this share of the requests in flight.
+const BACK_OFF: f64 = 0.7;
+/// Slots regained with each success: a quarter more for each round of requests.
+const RECOVERY: f64 = 0.25;
+
+/// The earlier ones go first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    TopAgent,
+    /// That of a child which has had an answer, so that it ends before new ones begin.
+    Begun,
+    New,
+}
+
+#[derive(Default)]
+pub struct Queue(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiting: BTreeMap<(Priority, u64), Arc<Notify>>,
+    arrivals: u64,
+    in_flight: usize,
+    /// How many may be in flight: as set, and after time-outs.
+    most: usize,
+    allowed: f64,
+    /// Counts back-offs, so that one burst of time-outs causes one.
+    round: u64,
+    pace: Pace,
+}
+
+/// The permission for one request to be in flight. Dropping it lets the next request start.
+pub struct RequestSlot {
+    queue: Arc<Queue>,
+    round: u64,
+    tokens: u64,
+    response: Option<Response>,
+}
+
+/// Takes a request out of the queue, also if it is cancelled.
+struct Waiting<'a>(&'a Queue, (Priority, u64));
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.waiting.remove(&self.1));
+    }
+}
+
+impl Queue {
+    /// Waits until a request of about `tokens` may leave, with at most `most` in flight.
+    pub async fn enter(self: Arc<Self>, priority: Priority, tokens: u64, most: usize) -> RequestSlot {
+        let woken = Arc::new(Notify::new());
+        let waiting = self.change(|state| {
+            if state.most != most {
+                (state.most, state.allowed) = (most, most as f64);
+            }
+            state.arrivals += 1;
+            state.waiting.insert((priority, state.arrivals), woken.clone());
+            Waiting(&self, (priority, state.arrivals))
+        });
+        loop {
+            let earliest = {
+                let (mut state, now) = (self.0.lock(), Instant::now());
+                let is_next = state.waiting.keys().next() == Some(&waiting.1);
+                let has_slot = is_next && state.in_flight < state.allowed as usize;
+                let earliest = state.pace.earliest(tokens, now).filter(|_| has_slot);
+                if earliest == Some(now) {
+                    state.pace.send(tokens, now);
+                    state.in_flight += 1;
+                    return RequestSlot { queue: self.clone(), round: state.round, tokens, response: None };
+                }
+                earliest
+            };
+            match earliest {
+                Some(at) => drop(tokio::time::timeout_at(at, woken.notified()).await),
+                None => woken.notified().await,
+            }
+        }
+    }
+
+    /// Why the provider would keep a request of about `tokens` waiting now, if it would.
+    pub fn reason(&self, tokens: u64) -> Option<&'static str> {
+        self.0.lock().pace.reason(tokens, Instant::now())
+    }
+
+    /// Lets the first request look again afterwards.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.lock();
+        let changed = change(&mut state);
+        if let Some(first) = state.waiting.values().next() {
+            first.notify_one();
+        }
+        changed
+    }
+}
+
+impl RequestSlot {
+    /// Notes a response that accepts the request. One that refuses it counts when the slot is dropped.
+    pub fn responded(&mut self, response: Response) {
+        if response.status < 300 && self.response.as_ref().is_none_or(|known| known.status >= 300) {
+            self.queue.change(|state| state.pace.answered(self.tokens, &response, Instant::now()));
+            self.response = Some(response);
+        } else if self.response.is_none() {
+            self.response = Some(response);
+        }
+    }
+
+    fn is_accepted(&self) -> bool {
+        self.response.as_ref().is_some_and(|response| response.status < 300)
+    }
+
+    pub fn succeeded(&self) {
+        self.queue.change(|state| {
+            state.pace.succeeded();
+            state.allowed = (state.allowed + RECOVERY).min(state.most as f64);
+        });
+    }
+
+    pub fn timed_out(&self) {
+        self.queue.change(|state| {
+            if state.round == self.round {
+                state.round += 1;
+                state.allowed = (state.allowed * BACK_OFF).max(1.0);
+            }
+        });
+    }
+
+    /// What the `error` of a request says of the provider's limits, if the model has written nothing.
+    pub fn pushback(&self, error: &str) -> Option<Pushback> {
+        self.response.clone().unwrap_or_default().pushback(error)
+    }
+
+    /// Pauses the queue. Says whether the request should wait and go again.
+    pub fn refused(&self, pushback: Pushback, error: &str) -> bool {
+        let wait = self.response.clone().unwrap_or_default().wait(error);
+        self.queue.change(|state| state.pace.refused(self.tokens, pushback, wait, Instant::now()))
+    }
+}
+
+impl Drop for RequestSlot {
+    fn drop(&mut self) {
+        let unaccepted = (!self.is_accepted()).then(|| self.response.take().unwrap_or_default());
+        self.queue.change(|state| {
+            unaccepted.inspect(|response| state.pace.answered(self.tokens, response, Instant::now()));
+            state.in_flight -= 1;
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn take_all(queue: &Arc<Queue>) -> Vec<RequestSlot> {
+        std::iter::from_fn(|| queue.clone().enter(Priority::New, 1, 10).now_or_never()).collect()
+    }
+
+    #[test]
+    fn backs_off_once_for_a_burst_of_time_outs_and_recovers() {
+        let queue = Arc::default();
+        take_all(&queue).iter().for_each(RequestSlot::timed_out);
+        assert_eq!(take_all(&queue).len(), 7);
+        for _ in 0..3 {
+            take_all(&queue).iter().for_each(RequestSlot::succeeded);
+        }
+        assert_eq!(take_all(&queue).len(), 10);
+    }
+
+    #[test]
+    fn a_child_that_has_begun_goes_before_a_new_one() {
+        let queue = Arc::default();
+        let mut taken = take_all(&queue);
+        let mut waiting = [Priority::New, Priority::Begun].map(|it| queue.clone().enter(it, 1, 10).boxed());
+        assert!(waiting.iter_mut().all(|request| request.now_or_never().is_none()));
+        taken.pop();
+        assert_eq!(waiting.each_mut().map(|request| request.now_or_never().is_some()), [false, true]);
+    }
+}
