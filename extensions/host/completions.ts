@@ -1,6 +1,7 @@
 /** The model calls of children and maps that have no tools, and so need no Pi session. */
 
-import type { Message, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import type { Message, ModelThinkingLevel } from "@earendil-works/pi-ai";
+import { clampThinkingLevel } from "@earendil-works/pi-ai";
 import type { Meter } from "./meter.ts";
 import { assistantMessage, type Models } from "./models.ts";
 import type * as P from "./protocol.d.ts";
@@ -25,10 +26,20 @@ export class Completions {
       return index % 2 ? assistantMessage(model, { content }) : { role: "user", content, timestamp: Date.now() };
     });
     const { timeoutMs, transport, thinkingBudgets, identity } = top.request?.options ?? {};
-    const level = command.model.thinking;
-    const reasoning = (level === "off" || !model.reasoning ? undefined : level) as SimpleStreamOptions["reasoning"];
+    const level = clampThinkingLevel(model, command.model.thinking as ModelThinkingLevel);
+    const reasoning = level === "off" ? undefined : level;
+    // Some providers require a session, and others remember by it which transport works.
+    const sessionId = `${top.request?.options.sessionId}-${command.child}`;
     const controller = new AbortController();
-    const options = { timeoutMs, transport, thinkingBudgets, identity, reasoning, signal: controller.signal };
+    const options = {
+      timeoutMs,
+      transport,
+      thinkingBudgets,
+      identity,
+      reasoning,
+      sessionId,
+      signal: controller.signal,
+    };
     const send = meter.streamFor(command.child);
     this.running.set(controller, command.child);
     // No piece is sent twice, so a cache entry would cost more and save nothing.

@@ -80,6 +80,10 @@ export class Meter {
     const hooks: RequestHooks | undefined = out ? options : top.request?.options;
     if (!hooks) throw new Error("pi-recursive cannot see the top agent's requests, so it cannot apply their hooks");
     const { onPayload, onResponse, transformHeaders } = hooks;
+    // Pi tells Copilot that the user began any request that ends with a prompt, and Copilot charges for those.
+    const isByAgent = model.provider === "github-copilot" && agent !== "top";
+    const headers = isByAgent ? { ...options.headers, "X-Initiator": "agent" } : options.headers;
+    const inherited = { onPayload, onResponse, transformHeaders, headers };
     const request = models.request(model, context, options, await models.slotsOf(model));
     let cutOff: AssistantMessage | undefined;
     for (let outgrown: number | null = null; ; ) {
@@ -91,7 +95,7 @@ export class Meter {
         return message;
       }
       // A retry inside the provider's client would bypass the meter.
-      const hooked = { ...options, onPayload, onResponse, transformHeaders, maxTokens: permit.cap, maxRetries: 0 };
+      const hooked = { ...options, ...inherited, maxTokens: permit.cap, maxRetries: 0 };
       const { message, settlement } = await this.attempt(permit.id, [model, context, hooked], out);
       const sequel = core.settle(permit.id, JSON.stringify(settlement));
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();

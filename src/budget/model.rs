@@ -15,6 +15,8 @@ pub const WINDOW_MARGIN: u64 = 4096;
 const IMAGE_TOKENS: u64 = 16_000;
 /// Wire formats whose output cap covers thinking too. The others may add a thinking budget on top.
 const CAP_COVERS_THINKING: [&str; 4] = ["openai-", "azure-openai-", "google-", "mistral-"];
+/// Providers that may bill by use, although the user has signed in with a subscription.
+const BILLS_SUBSCRIBERS: [&str; 2] = ["anthropic", "github-copilot"];
 /// Pi's default thinking budgets, which it does not export. Higher levels get the budget of `high`.
 const THINKING_BUDGETS: [(&str, u64); 4] =
     [("minimal", 1024), ("low", 2048), ("medium", 8192), ("high", 16_384)];
@@ -84,7 +86,7 @@ impl Model {
             definitions => definitions.contains(&true),
         };
         let priced = stated || self.rates.iter().any(|rates| rates.input + rates.output > 0.0);
-        match (priced, self.subscription) {
+        match (priced, self.subscription && !BILLS_SUBSCRIBERS.contains(&self.provider.as_str())) {
             (false, _) => Billing::Unpriced,
             (true, true) => Billing::Subscription,
             (true, false) => Billing::Metered,

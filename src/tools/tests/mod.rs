@@ -87,10 +87,16 @@ fn a_panic_fails_one_child_and_the_next_one_runs() {
 }
 
 #[test]
-fn the_default_budget_does_not_bind_a_subscription_but_a_chosen_one_does() {
-    for (settings, expected) in [(json!({}), "ok"), (json!({ "budget": 20 }), "budget")] {
+fn the_default_budget_binds_only_a_subscription_that_may_be_billed() {
+    for (provider, settings, expected) in [
+        ("openai-codex", json!({}), "ok"),
+        ("openai-codex", json!({ "budget": 20 }), "budget"),
+        ("anthropic", json!({}), "budget"),
+        ("github-copilot", json!({}), "budget"),
+    ] {
         simulate(async {
             let simulation = Simulation::new(1, settings, Odds::default());
+            simulation.model.lock().provider = provider.into();
             simulation.model.lock().subscription = true;
             simulation.model.lock().rates[0].input = 1e6;
             let output = simulation.call(TOP.into(), "rlm_query", json!({ "prompt": "go" })).await;
