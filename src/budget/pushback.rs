@@ -47,7 +47,8 @@ fn pattern(text: &str) -> Regex {
 
 static RATE_LIMIT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^429\b|rate[ _-]?limit|too many requests|throttl|resource_?exhausted"));
-static OUTAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"overloaded|unavailable|high demand"));
+static OUTAGE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"overloaded|high demand|service.?unavailable|"unavailable\\?""#));
 /// An allowance that comes back in hours or days, or with a payment.
 static USED_UP: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -102,7 +103,8 @@ impl Response {
     pub fn pushback(&self, error: &str) -> Option<Pushback> {
         let is_told_by_text = self.status < 300;
         let is_lasting = USED_UP.is_match(error) || (QUOTA.is_match(error) && self.wait(error).is_none());
-        if matches!(self.status, 502..=504 | 529) || (is_told_by_text && OUTAGE.is_match(error)) {
+        // After a 504, the model may still have worked, and billed.
+        if matches!(self.status, 502 | 503 | 529) || (is_told_by_text && OUTAGE.is_match(error)) {
             return Some(Pushback::Outage);
         }
         if is_lasting || !(self.status == 429 || (is_told_by_text && RATE_LIMIT.is_match(error))) {
@@ -143,6 +145,9 @@ mod tests {
             (200, "rate_limit_exceeded: tokens per min", Some(Pushback::RateLimit(Unit::Tokens))),
             (200, "overloaded_error", Some(Pushback::Outage)),
             (529, "", Some(Pushback::Outage)),
+            (0, r#"{"code":503,"status":"UNAVAILABLE"}"#, Some(Pushback::Outage)),
+            (0, "This model is unavailable in your region", None),
+            (504, "Gateway timeout", None),
             (400, "The parameter rate_limit is unavailable", None),
             (500, "Internal error", None),
         ] {
