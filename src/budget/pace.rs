@@ -93,21 +93,22 @@ impl Bucket {
 impl Pace {
     /// When a request of about `tokens` may leave. `None` until another one has had its response.
     pub fn earliest(&self, tokens: u64, now: Instant) -> Option<Instant> {
-        let (needed, mut times) = (Amount::one(tokens), vec![now]);
-        let buckets = UNITS.iter().zip(&self.stated);
-        times.extend(buckets.filter_map(|(unit, bucket)| Some(bucket.as_ref()?.holds_at(needed.of(*unit)))));
-        times.extend(self.pause.map(|(until, _)| until));
+        let (needed, buckets) = (Amount::one(tokens), UNITS.iter().zip(&self.stated));
+        let refills = buckets.filter_map(|(unit, bucket)| Some(bucket.as_ref()?.holds_at(needed.of(*unit))));
+        let mut at = refills.chain(self.pause.map(|(until, _)| until)).fold(now, Instant::max);
         let most_unanswered = match (self.accepted, &self.learned) {
             (None, _) => u32::MAX,
             (Some(accepted), Some(rate))
                 if rate.used > 0.0 && rate.used + needed.of(rate.unit) > rate.most =>
             {
-                times.extend((accepted < TRUSTED_REQUESTS).then(|| rate.period_start + rate.period));
+                if accepted < TRUSTED_REQUESTS {
+                    at = at.max(rate.period_start + rate.period);
+                }
                 1 + accepted.saturating_sub(TRUSTED_REQUESTS) / TRIAL_GROWTH
             }
             (Some(accepted), _) => 1 + accepted,
         };
-        times.into_iter().max().filter(|_| self.unanswered.requests < f64::from(most_unanswered))
+        (self.unanswered.requests < f64::from(most_unanswered)).then_some(at)
     }
 
     /// Why requests are held back, if they are.

@@ -108,7 +108,7 @@ impl Queue {
 impl RequestSlot {
     /// Notes a response that accepts the request. One that refuses it counts when the slot is dropped.
     pub fn responded(&mut self, response: Response) {
-        if response.status < 300 && self.response.as_ref().is_none_or(|known| known.status >= 300) {
+        if response.status < 300 && !self.is_accepted() {
             self.queue.change(|state| state.pace.answered(self.tokens, &response, Instant::now()));
             self.response = Some(response);
         } else if self.response.is_none() {

@@ -85,7 +85,7 @@ impl Workspace {
         if !self.slot.is_registered() {
             records::remove(&self.root().join(".git/logs/HEAD"))?;
         }
-        [COMMAND_LOG, "discards.json"].iter().try_for_each(|name| records::remove(&self.slot.state(name)))
+        records::remove_all([COMMAND_LOG, "discards.json"].map(|name| self.slot.state(name)))
     }
 
     /// Looks at what has happened since the last call. It must precede each tool call of the child.

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::error::At;
 use super::git::{SUBMODULE, TREE};
 use super::paths::ResolvedPath;
+use super::python::is_environment;
 use super::{Error, Result, Snapshot, Workspace, records};
 
 /// git reads these in each directory above a file, to tell whether and how it is stored.
@@ -157,10 +158,9 @@ impl Workspace {
     /// A Python environment or a git directory outside the checkout is the user's too.
     fn refuse_users_own(&self, path: PathBuf) -> Result<PathBuf> {
         let (real, git) = (crate::base::home::real_path(&path), self.slot.pool.git()?);
-        let is_environment = || {
-            real.ancestors().any(|dir| dir.join("pyvenv.cfg").exists() && self.is_projects_environment(dir))
-        };
-        if real.starts_with(&git.common_dir) || (!real.starts_with(&self.slot.dir) && is_environment()) {
+        let is_in_environment =
+            || real.ancestors().any(|dir| is_environment(dir) && self.is_projects_environment(dir));
+        if real.starts_with(&git.common_dir) || (!real.starts_with(&self.slot.dir) && is_in_environment()) {
             return Err(Error::UsersOwn(path));
         }
         Ok(path)

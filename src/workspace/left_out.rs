@@ -10,6 +10,7 @@ use super::environment::words;
 use super::error::At;
 use super::files::Files;
 use super::git::{Delta, Oid};
+use super::python::is_environment;
 use super::records::{self, Stamp};
 use super::snapshot::ExtraFiles;
 use super::{Pool, Result, Workspace};
@@ -17,10 +18,16 @@ use super::{Pool, Result, Workspace};
 /// The large files that were copied and are not stored, each with its stamp at that time.
 type LargeCopies = BTreeMap<PathBuf, Stamp>;
 
+impl ExtraFiles {
+    fn is_large(&self, path: &Path) -> bool {
+        self.large.iter().any(|large| path == Path::new(large))
+    }
+}
+
 impl Pool {
     /// Where the parent has `path`, if that is left out of snapshots.
     pub(super) fn left_out_file(&self, around: &ExtraFiles, path: &Path) -> Result<Option<PathBuf>> {
-        if around.large.iter().any(|large| path == Path::new(large)) {
+        if around.is_large(path) {
             return Ok(Some(self.repo().root().join(path)));
         }
         let users = self.repo().users_checkout();
@@ -29,9 +36,8 @@ impl Pool {
             return Ok(None);
         };
         let files = Files { root: root.to_owned(), ..self.checkout_files()? };
-        let is_in_environment = path
-            .ancestors()
-            .any(|dir| dir.file_name().is_some() && root.join(dir).join("pyvenv.cfg").exists());
+        let is_in_environment =
+            path.ancestors().any(|dir| dir.file_name().is_some() && is_environment(&root.join(dir)));
         Ok((is_in_environment || !files.ignored(&[path.to_owned()])?.is_empty()).then(|| root.join(path)))
     }
 }
@@ -54,7 +60,7 @@ impl Workspace {
     }
 
     pub(super) fn is_large(&self, path: &Path) -> bool {
-        self.extra_files.large.iter().any(|large| path == Path::new(large))
+        self.extra_files.is_large(path)
     }
 
     pub(super) fn has_copied_large(&self, path: &Path) -> Result<bool> {

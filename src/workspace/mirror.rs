@@ -100,7 +100,7 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn run(self) -> Result<()> {
-        self.steps.removals.iter().try_for_each(|path| records::remove(path))?;
+        records::remove_all(&self.steps.removals)?;
         for dir in &self.steps.directories {
             records::remove(dir)?;
             fs::create_dir_all(dir).at(dir)?;

@@ -33,7 +33,7 @@ impl Workspace {
             records::replace(&done, self.lease_id.as_bytes())?;
         }
         self.prepared.store(true, Ordering::Release);
-        self.note_discards()
+        Ok(())
     }
 
     /// Whether anything but file tools may have run here, also in a process that has died.
