@@ -72,6 +72,10 @@ export declare class Core {
   reserve(agent: string, request: Json<P.Request>, outgrown?: number | null): Soon<P.Permit>
   /** Tells the meter that the provider has answered a request with a status. */
   responded(id: number, response: Json<P.Response>): void
+  /** Tells the meter that the model has begun to write, and what the provider has counted so far. */
+  began(id: number, inputTokens: number): void
+  /** Whether the user's own requests to a provider have to share its limits with children. */
+  isBusy(provider: string): boolean
   /** Counts the cost of a finished request, and says what follows, if anything. */
   settle(id: number, settlement: Json<P.Settlement>): P.Sequel | null
   /** The usage to add to Pi's totals. Each part is handed out once. */

@@ -3,7 +3,19 @@
 import { provide, TEST_PROGRAMS } from "../scripts/programs.ts";
 import { run } from "../scripts/shell.ts";
 
-const ALL = ["recursion", "map", "workspaces", "projects", "commands", "interfaces", "tasks", "reduce", "outline"];
+const ALL = [
+  "recursion",
+  "bill",
+  "limits",
+  "map",
+  "workspaces",
+  "projects",
+  "commands",
+  "interfaces",
+  "tasks",
+  "reduce",
+  "outline",
+];
 const named = process.argv.slice(2);
 
 provide(TEST_PROGRAMS);

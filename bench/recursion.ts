@@ -1,10 +1,9 @@
-/** One child, 64 children and start-up, beside the peers: all at default settings, in a git repository, in one run. */
+/** One child with and without tool calls, 64 children and start-up, beside the peers: all at default settings, in a git repository, in one run. */
 
 import { once } from "node:events";
-import { join } from "node:path";
-import { type Call, type Options, PI, type Request, ROOT, type Running } from "../tests/kit/index.ts";
+import { call, type Options, PI, type Request, type Running } from "../tests/kit/index.ts";
 import { inWorld, median, megabytes, round, startPi, verdict } from "./measure.ts";
-import { agentCall, peer } from "./peers.ts";
+import { ours, type Product, peers, piExample } from "./products.ts";
 
 const TRIPS = 40;
 const CHILDREN = 64;
@@ -13,53 +12,7 @@ const ROUNDS = 7;
 const STARTS = 201;
 const EMPTY = ["-e", "../empty.ts"];
 
-interface Product {
-  name: string;
-  path: string;
-  /** The calls of one turn that run these tasks and wait for them. */
-  calls(tasks: string[]): Call[];
-  /** So slow that one round tells enough. */
-  once?: boolean;
-}
-
-const ours: Product = {
-  name: "pi-recursive",
-  path: ROOT,
-  calls: (tasks) => tasks.map((prompt) => ["rlm_query", { prompt }]),
-};
-const others: Product[] = [
-  {
-    name: "@tintinweb/pi-subagents",
-    path: peer("@tintinweb/pi-subagents"),
-    calls: (tasks) => tasks.map((prompt) => agentCall(prompt)),
-  },
-  {
-    name: "pi-subagents",
-    path: peer("pi-subagents"),
-    once: true,
-    calls: ([task, ...more]) => {
-      const tasks = [task, ...more].map((task) => ({ agent: "delegate", task }));
-      return [
-        ["subagent", { async: false, ...(more.length > 0 ? { workflow: "parallel", args: { tasks } } : tasks[0]) }],
-      ];
-    },
-  },
-  {
-    name: "Pi's subprocess example",
-    path: join(
-      ROOT,
-      "node_modules",
-      "@earendil-works",
-      "pi-coding-agent",
-      "examples",
-      "extensions",
-      "subagent",
-      "index.ts",
-    ),
-    once: true,
-    calls: (tasks) => tasks.map((task) => ["subagent", { agent: "plain", task }]),
-  },
-];
+const others = [...peers, piExample];
 
 const files = {
   "a.txt": "a\n",
@@ -74,11 +27,14 @@ function turns(
   count: number,
   children: number,
   delay: number,
+  toolCalls = 0,
 ): Promise<{ gaps: number[]; mb: number }> {
   const top: Request[] = [];
   let [pi, mb, answered]: [Running | undefined, number, number] = [undefined, 0, 0];
   const script = (request: Request) => {
-    if (request.messages[0].text !== "Top") return { text: `answer-${++answered}`, delay };
+    const isChild = request.messages[0].text !== "Top";
+    if (isChild && request.turn < toolCalls) return call("read", { path: "a.txt" });
+    if (isChild) return { text: `answer-${++answered}`, delay };
     if (top.push(request) <= count)
       return { calls: product.calls(Array.from({ length: children }, (_, n) => `Child task ${top.length}.${n}`)) };
     mb = megabytes(pi as Running, "VmHWM");
@@ -147,11 +103,17 @@ function untilReady(): Promise<number> {
 
 const quick = process.argv.includes("--quick");
 const products = [ours, ...others.filter(({ once }) => !quick || !once)];
-const figures = products.map(() => ({ trips: [] as number[], fans: [] as number[], mbs: [] as number[] }));
+const figures = products.map(() => ({
+  trips: [] as number[],
+  working: [] as number[],
+  fans: [] as number[],
+  mbs: [] as number[],
+}));
 for (let pass = 0; pass < ROUNDS; pass++) {
   for (const [index, product] of products.entries()) {
     if (product.once && pass > 0) continue;
     figures[index].trips.push(...(await turns(product, TRIPS, 1, 0)).gaps);
+    figures[index].working.push(...(await turns(product, product.once ? 3 : 10, 1, 0, 10)).gaps);
     const { gaps, mb } = await turns(product, 1, CHILDREN, MODEL_MS);
     figures[index].fans.push(gaps[0] - MODEL_MS);
     figures[index].mbs.push(mb);
@@ -167,6 +129,7 @@ const starts = {
 const rows = products.map(({ name }, index) => ({
   name,
   "one child, ms": round(median(figures[index].trips)),
+  "a child of ten calls, ms": round(median(figures[index].working)),
   "64 children, ms beyond the model": round(median(figures[index].fans), 0),
   "Pi's peak MB": round(median(figures[index].mbs), 0),
   "start-up, ms": round(starts[name].ms),
@@ -174,7 +137,7 @@ const rows = products.map(({ name }, index) => ({
 }));
 console.table(rows);
 const [own, ...rest] = rows;
-for (const column of ["one child, ms", "64 children, ms beyond the model"] as const) {
+for (const column of ["one child, ms", "a child of ten calls, ms", "64 children, ms beyond the model"] as const) {
   const [fastest] = rest.toSorted((a, b) => a[column] - b[column]);
   verdict(
     `${column}, against ${fastest.name}`,

@@ -19,6 +19,8 @@ type Parts = Handles<"pi" | "ctx" | "core" | "internals" | "reportUnsupported"> 
   tools: Tools;
 };
 
+type Messages = Pi.AgentSession["messages"];
+
 /** These reach other tools, so they run inside the child. No script may call a model past the meter. */
 const LOCAL_TOOLS: Record<string, () => Pi.ExtensionFactory> = {
   codemode: () => Pi.createCodemodeExtension({ models: false }),
@@ -30,7 +32,10 @@ const OWN_SECTIONS = [SECTION, "codemode"];
 export class Child {
   /** The conversation as of its latest request. */
   conversation?: Context;
+  requests = 0;
   private session?: Pi.AgentSession;
+  /** The start of its first message, until that is sent. */
+  private opening = "";
   private answers: AssistantMessage[] = [];
   /** The results of the latest answer's tool calls. */
   private results: ToolResultMessage[] = [];
@@ -55,6 +60,7 @@ export class Child {
     let requestedSinceAnswer = false;
     const modelRuntime = meter.runtimeFor(this.id, (_, context, options) => {
       requestedSinceAnswer = true;
+      this.requests += 1;
       if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
     });
     const localTools = setup.declared.filter((name) => name in LOCAL_TOOLS);
@@ -75,8 +81,19 @@ export class Child {
     });
     this.session = session;
     this.applyHooks(session);
-    if (!setup.bare) this.finishPrompt(session);
+    this.opening = setup.opening;
+    const { transformContext } = session.agent;
+    const finish = setup.bare ? withToolsOfHistory : this.promptFinisher(session);
+    session.agent.transformContext = async (given, signal) => {
+      const messages = (await transformContext?.(given, signal)) ?? given;
+      return withParentsPrompt(messages, forked) ?? finish(messages);
+    };
     session.subscribe((event) => {
+      if (event.type === "message_start" && event.message.role === "user" && this.opening) {
+        // Pi takes a prompt only as one text, and a cache entry can end only where a block does.
+        const texts = [this.opening, contentText(event.message.content, "").slice(this.opening.length)];
+        [event.message.content, this.opening] = [texts.map((text) => ({ type: "text", text })), ""];
+      }
       if (event.type === "message_end" && event.message.role === "assistant") {
         this.answers.push(event.message);
         if (isAnswer(event.message) && !requestedSinceAnswer) {
@@ -94,7 +111,7 @@ export class Child {
 
   async turn(message: string): Promise<P.Reply> {
     this.answers = [];
-    if (!this.aborted) await this.session?.prompt(message, { expandPromptTemplates: false });
+    if (!this.aborted) await this.session?.prompt(this.opening + message, { expandPromptTemplates: false });
     const replies = this.answers.map((answer) => this.parts.meter.reply(answer));
     let last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
     if (last.stop === "done" && this.results.length > 0) {
@@ -149,13 +166,11 @@ export class Child {
   }
 
   /** Sends the system prompt as the user's extensions would have it, with paths that hold in a workspace. */
-  private finishPrompt(session: Pi.AgentSession): void {
+  private promptFinisher(session: Pi.AgentSession): (messages: Messages) => Promise<Messages> {
     const { core, hooks, top } = this.parts;
-    const { transformContext } = session.agent;
     const rewritten = top.prompt?.forceSystemPrompt?.toWellFormed();
     let latest: { version: string; finished?: string } | undefined;
-    session.agent.transformContext = async (given, signal) => {
-      const messages = (await transformContext?.(given, signal)) ?? given;
+    return async (messages) => {
       // Pi builds `systemPrompt` anew at each use, and adds a system message whenever it has changed.
       const version = messages.flatMap(({ role, timestamp }) => (role === "system" ? [timestamp] : [])).join();
       if (latest?.version !== version) {
@@ -227,6 +242,22 @@ export class Child {
       reload: async () => {},
     };
   }
+}
+
+/**
+ * A fork sends its parent's system prompt and tools, or it could not read its parent's cache. Pi puts the fork's own
+ * right after the parent's conversation. Once that has been compacted, this gives nothing.
+ */
+function withParentsPrompt(messages: Messages, forked: Message[]): Messages | undefined {
+  const isIntact =
+    forked.length > 0 && forked.every(({ timestamp }, index) => messages[index]?.timestamp === timestamp);
+  return isIntact ? messages.filter(({ role }, index) => role !== "system" || index !== forked.length) : undefined;
+}
+
+/** Bedrock rejects a conversation that has tool calls but declares no tools. */
+function withToolsOfHistory(messages: Messages): Messages {
+  if (!messages.some(({ role }) => role === "toolResult")) return messages;
+  return messages.map((message) => (message.role === "system" ? { ...message, toolsRemoved: undefined } : message));
 }
 
 /** Pi runs two scripts at once in a process. A child adds a worker, since its parent's script may be waiting for it. */

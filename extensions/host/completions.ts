@@ -21,8 +21,8 @@ export class Completions {
   async complete(command: Extract<P.Command, { do: "complete" }>): Promise<P.Reply> {
     const { models, meter, top } = this.parts;
     const model = models.find(command.model);
-    const messages = command.messages.map((text, index): Message => {
-      const content = [{ type: "text" as const, text }];
+    const messages = command.messages.map((blocks, index): Message => {
+      const content = blocks.map((text) => ({ type: "text" as const, text }));
       return index % 2 ? assistantMessage(model, { content }) : { role: "user", content, timestamp: Date.now() };
     });
     const { timeoutMs, transport, thinkingBudgets, identity } = top.request?.options ?? {};
@@ -42,8 +42,7 @@ export class Completions {
     };
     const send = meter.streamFor(command.child);
     this.running.set(controller, command.child);
-    // No piece is sent twice, so a cache entry would cost more and save nothing.
-    const stream = send(model, { systemPrompt: command.system, messages }, { ...options, cacheRetention: "none" });
+    const stream = send(model, { systemPrompt: command.system, messages }, options);
     return meter.reply(await stream.result().finally(() => this.running.delete(controller)));
   }
 

@@ -12,6 +12,7 @@ import { assistantMessage, type Models } from "./models.ts";
 import { Progress } from "./progress.ts";
 import type * as P from "./protocol.d.ts";
 import { isNested, type RunningCall, type Tools } from "./tools.ts";
+import type { Inherited } from "./top-agent.ts";
 
 type Parts = Handles<"pi" | "ctx" | "core"> & {
   gates: Gates;
@@ -19,6 +20,8 @@ type Parts = Handles<"pi" | "ctx" | "core"> & {
   models: Models;
   meter: Meter;
   tools: Tools;
+  top: Inherited;
+  requestsOf(agent: string): number;
 };
 type Call = Parameters<Pi.ToolDefinition["execute"]>;
 type ToolCommand = Extract<P.Command, { do: "tool" }>;
@@ -35,7 +38,7 @@ export class Delegation {
   }
 
   async call(tool: string, ...[id, given, signal, onUpdate, ctx]: Call): Promise<Pi.AgentToolResult<unknown>> {
-    const { pi, core, gates, hooks, models, meter, tools } = this.parts;
+    const { pi, core, gates, hooks, models, meter, tools, top, requestsOf } = this.parts;
     const forwarded = tools.forwarded(id);
     const call = ++this.numbered;
     const facts = await tools.facts();
@@ -47,6 +50,8 @@ export class Delegation {
       shell_call: forwarded?.shell_call ?? null,
       model: ctx.model ? models.describe(ctx.model, pi.getThinkingLevel()) : null,
       tools: facts,
+      prompt_version: top.prompts,
+      conversation_version: requestsOf(forwarded?.agent ?? "top"),
     };
     signal?.throwIfAborted();
     this.running.set(call, { id, ctx });

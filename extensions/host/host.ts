@@ -27,10 +27,11 @@ export function createHost(handles: Handles, top: Inherited, gates: Gates): Host
   const models = new Models(handles.internals);
   const meter = new Meter({ ...handles, models, top });
   const tools = new Tools({ ...handles, gates, hooks });
-  const delegation = new Delegation({ ...handles, gates, hooks, models, meter, tools });
+  const children = new Map<string, Child>();
+  const requestsOf = (agent: string): number => children.get(agent)?.requests ?? top.requests;
+  const delegation = new Delegation({ ...handles, gates, hooks, models, meter, tools, top, requestsOf });
   const completions = new Completions({ models, meter, top });
   const inbox = new Inbox({ ...handles, meter });
-  const children = new Map<string, Child>();
 
   async function turn(id: string, setup: P.Setup | null, message: string): Promise<P.Reply> {
     const child = (!setup && children.get(id)) || new Child(id, { ...handles, top, hooks, models, meter, tools });

@@ -3,9 +3,10 @@
 import type { AssistantMessage, AssistantMessageEventStream, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
+import { cacheOptions, markShared } from "./cache.ts";
 import type { Handles } from "./handles.ts";
 import type { Stream } from "./internals.ts";
-import { assistantMessage, type Models, noUsage, stopOf, usageOf } from "./models.ts";
+import { assistantMessage, inputTokens, type Models, noUsage, stopOf, usageOf } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import { type Inherited, UNMETERED } from "./top-agent.ts";
 
@@ -13,6 +14,16 @@ import { type Inherited, UNMETERED } from "./top-agent.ts";
 const ABORT_GRACE_MS = 300;
 /** Long work shows in Pi's footer as it goes, without an entry in the session for each request. */
 const USAGE_REPORT_MS = 2000;
+
+const UNSENT: P.Settlement = {
+  usage: noUsage(),
+  stop: "refused",
+  error: null,
+  streamed: false,
+  wrote: false,
+  bytes: 0,
+  quietMs: 0,
+};
 
 type Parts = Handles<"pi" | "core" | "internals" | "reportUnsupported"> & { models: Models; top: Inherited };
 type Request = Required<Parameters<Stream>>;
@@ -31,6 +42,8 @@ export class Meter {
   private readonly parts: Parts;
   private readonly refusals = new WeakMap<AssistantMessage, string>();
   private readonly overflows = new WeakSet<AssistantMessage>();
+  /** By model, the service tier that its last payload asked for. */
+  private readonly tiers = new Map<string, string | null>();
   private usageTimer?: NodeJS.Timeout;
 
   constructor(parts: Parts) {
@@ -83,26 +96,61 @@ export class Meter {
     // Pi tells Copilot that the user began any request that ends with a prompt, and Copilot charges for those.
     const isByAgent = model.provider === "github-copilot" && agent !== "top";
     const headers = isByAgent ? { ...options.headers, "X-Initiator": "agent" } : options.headers;
-    const inherited = { onPayload, onResponse, transformHeaders, headers };
     const request = models.request(model, context, options, await models.slotsOf(model));
+    const name = `${model.provider}/${model.id}`;
     let cutOff: AssistantMessage | undefined;
     for (let outgrown: number | null = null; ; ) {
-      const permit = await core.reserve(agent, JSON.stringify(request), outgrown);
+      request.tier = this.tiers.get(name) ?? null;
+      const permit = await this.reserve(agent, request, outgrown, out && options.signal);
       if ("refusal" in permit) {
         // Pi retries an error whose text holds "timeout" or "500", but never an abort.
         const message = cutOff ?? assistantMessage(model, { stopReason: "aborted", errorMessage: permit.refusal });
         this.refusals.set(message, permit.refusal);
         return message;
       }
-      // A retry inside the provider's client would bypass the meter.
-      const hooked = { ...options, ...inherited, maxTokens: permit.cap, maxRetries: 0 };
+      let isMisquoted = false;
+      const finishPayload: RequestHooks["onPayload"] = async (given, ...rest) => {
+        if (permit.cache.shared) markShared(given, model, permit.cache, request.signedIn);
+        const payload = ((await onPayload?.(given, ...rest)) ?? given) as { speed?: string; service_tier?: string };
+        // Only now is it known whether a setting or a hook asks for a tier that has other prices.
+        const tier = payload.speed ?? payload.service_tier ?? null;
+        this.tiers.set(name, tier);
+        isMisquoted = tier !== null && request.tier === null;
+        if (isMisquoted) throw new Error("The request was not sent");
+        return payload;
+      };
+      const hooked = {
+        ...options,
+        ...(!out && cacheOptions(model, permit.cache, hooks.sessionId)),
+        ...{ onPayload: finishPayload, onResponse, transformHeaders, headers },
+        maxTokens: permit.cap ?? options.maxTokens,
+        // A retry inside the provider's client would bypass the meter.
+        maxRetries: 0,
+      };
       const { message, settlement } = await this.attempt(permit.id, [model, context, hooked], out);
       const sequel = core.settle(permit.id, JSON.stringify(settlement));
       this.usageTimer ??= setTimeout(() => this.reportUsage(), USAGE_REPORT_MS).unref();
+      if (isMisquoted) continue;
       if (sequel?.do === "overflow") this.overflows.add(message);
       if (!sequel || sequel.do === "overflow") return message;
       if (sequel.do === "raise") [outgrown, cutOff] = [sequel.cap, { ...message, usage: noUsage() }];
     }
+  }
+
+  /** The addon ends a child's wait when that child is stopped, but only `signal` tells of the top agent's Esc. */
+  private async reserve(
+    agent: string,
+    request: P.Request,
+    outgrown: number | null,
+    signal?: AbortSignal,
+  ): Promise<P.Permit> {
+    const { core } = this.parts;
+    const permit = core.reserve(agent, JSON.stringify(request), outgrown);
+    if (!signal || !(permit instanceof Promise)) return permit;
+    return unlessAborted(permit, signal, 0, () => {
+      void permit.then((late) => "id" in late && core.settle(late.id, JSON.stringify(UNSENT)));
+      return { refusal: "Request was aborted" };
+    });
   }
 
   /** Never throws, so that every reservation is settled. */
@@ -110,6 +158,7 @@ export class Meter {
     const { signal, onResponse } = options;
     let accepted: boolean | undefined;
     let partial: AssistantMessage | undefined;
+    let [hasBegun, heardAt] = [false, performance.now()];
     const respond = (response: P.Response): void => {
       accepted = response.status < 300;
       this.parts.core.responded(id, JSON.stringify(response));
@@ -127,25 +176,29 @@ export class Meter {
         partial = event.partial;
         // Some of Pi's providers report no response, and one may start its stream before it has one.
         if (accepted === undefined && event.type !== "start") respond({ status: 200, headers: {} });
+        if (event.type !== "start") {
+          if (!hasBegun) this.parts.core.began(id, inputTokens(partial));
+          [hasBegun, heardAt] = [true, performance.now()];
+        }
         if (out && !(event.type === "start" && out.started)) out.stream.push(event);
         if (out) out.started = true;
       }
       return stream.result();
     };
-    const unsent = signal?.aborted;
     const aborted = (): AssistantMessage => ({ ...(partial ?? assistantMessage(model, {})), stopReason: "aborted" });
-    const message = unsent
-      ? aborted()
-      : await unlessAborted(read(), signal, ABORT_GRACE_MS, aborted).catch((error) =>
-          assistantMessage(model, { stopReason: "error", errorMessage: String(error) }),
-        );
+    if (signal?.aborted) return { message: aborted(), settlement: UNSENT };
+    const message = await unlessAborted(read(), signal, ABORT_GRACE_MS, aborted).catch((error) =>
+      assistantMessage(model, { stopReason: "error", errorMessage: String(error) }),
+    );
+    const stop = stopOf(message);
     const settlement: P.Settlement = {
       usage: usageOf(message),
-      stop: unsent ? "refused" : stopOf(message),
+      stop,
       error: message.errorMessage?.toWellFormed() ?? null,
       streamed: accepted ?? partial !== undefined,
       wrote: message.content?.length > 0,
-      bytes: message.usage?.output ? 0 : Buffer.byteLength(JSON.stringify(message.content ?? "")),
+      bytes: stop === "done" && message.usage?.output ? 0 : Buffer.byteLength(JSON.stringify(message.content ?? "")),
+      quietMs: Math.ceil(performance.now() - heardAt),
     };
     return { message, settlement };
   }

@@ -7,6 +7,11 @@ import type { Internals } from "./internals.ts";
 import type * as P from "./protocol.d.ts";
 
 type Kind = "input" | "output" | "cacheRead" | "cacheWrite";
+type Compat = {
+  supportsMaxOutputTokens?: boolean;
+  forceAdaptiveThinking?: boolean;
+  allowedFallbackModels?: { cost?: P.Rates }[];
+};
 
 export class Models {
   private readonly internals: Internals;
@@ -20,6 +25,7 @@ export class Models {
 
   describe(model: Model<Api>, thinking: string): P.Model {
     const { provider, id, api, cost } = model;
+    const fallbacks = (model.compat as Compat | undefined)?.allowedFallbackModels ?? [];
     this.known.set(`${provider}/${id}`, model);
     return {
       provider,
@@ -28,7 +34,7 @@ export class Models {
       thinking,
       contextWindow: model.contextWindow ?? 0,
       maxTokens: model.maxTokens ?? 0,
-      rates: cost ? [cost, ...(cost.tiers ?? [])] : [],
+      rates: cost ? [cost, ...(cost.tiers ?? []), ...fallbacks.flatMap((it) => it.cost ?? [])] : [],
       priceSources: this.internals.priceSources(model),
       subscription: this.internals.modelRuntime.isUsingSubscription(provider),
     };
@@ -76,17 +82,28 @@ export class Models {
     const { messages } = context;
     const counted = messages.findLastIndex((message) => countedTokens(message, model) > 0);
     const size = { bytes: Buffer.byteLength(context.systemPrompt ?? ""), images: 0 };
-    for (const message of messages.slice(counted + 1)) measure(message, size);
-    const compat = model.compat as { supportsMaxOutputTokens?: boolean } | undefined;
+    let before = size.bytes;
+    for (const message of messages.slice(counted + 1)) {
+      before = size.bytes;
+      measure(message, size);
+    }
+    const compat = model.compat as Compat | undefined;
     return {
       model: this.describe(model, options.reasoning ?? "off"),
       countedTokens: counted < 0 ? 0 : countedTokens(messages[counted], model),
       ...size,
+      lastBytes: size.bytes - before,
       maxTokens: options.maxTokens ?? null,
       thinkingBudgets: options.thinkingBudgets ?? null,
+      thinksAdaptively: compat?.forceAdaptiveThinking === true,
       ignoresCap: compat?.supportsMaxOutputTokens === false,
       signedIn: this.internals.modelRuntime.isUsingOAuth(model.provider),
-      sampling: Object.keys({ ...model.samplingParams, ...options.samplingParams }),
+      sampling: [
+        model.samplingParams,
+        options.samplingParams,
+        ...Object.values(model.samplingParamsByThinkingLevel ?? {}),
+      ].flatMap((fields) => Object.keys(fields ?? {})),
+      tier: null,
       longCache: (options.cacheRetention ?? process.env.PI_CACHE_RETENTION) === "long",
       slots,
     };
@@ -105,6 +122,11 @@ export function usageOf({ usage }: AssistantMessage): P.Usage {
   const costs = byKind((kind) => usage?.cost?.[kind]);
   const sum = (parts: Record<Kind, number>): number => Object.values(parts).reduce((total, part) => total + part);
   return { ...tokens, totalTokens: sum(tokens), cost: { ...costs, total: usage?.cost?.total || sum(costs) } };
+}
+
+export function inputTokens(message: AssistantMessage): number {
+  const { totalTokens, output } = usageOf(message);
+  return totalTokens - output;
 }
 
 function byKind(of: (kind: Kind) => number): Record<Kind, number> {

@@ -58,7 +58,7 @@ export type Model = { provider: string, id: string, api: string,
  */
 thinking: string, contextWindow: number, maxTokens: number,
 /**
- * The base rates, then the tiers.
+ * The base rates, then those of tiers and of the models that the provider may fall back on.
  */
 rates: Array<Rates>, priceSources: PriceSources, subscription: boolean, };
 
@@ -73,7 +73,11 @@ countedTokens: number,
 /**
  * The size of the rest.
  */
-bytes: number, images: number,
+bytes: number,
+/**
+ * How much of that is the last message.
+ */
+lastBytes: number, images: number,
 /**
  * The output cap that Pi asked for, as it does for a summary.
  */
@@ -82,6 +86,10 @@ maxTokens: number | null,
  * The user's setting: tokens by thinking level.
  */
 thinkingBudgets: JsonValue,
+/**
+ * Whether the model has no thinking budget, and thinks within its output cap.
+ */
+thinksAdaptively: boolean,
 /**
  * Whether the model is known to ignore an output cap.
  */
@@ -94,6 +102,10 @@ signedIn: boolean,
  * The names of the fields that the user adds to each payload.
  */
 sampling: Array<string>,
+/**
+ * The faster service that the user's settings or hooks ask for, such as `priority`.
+ */
+tier: string | null,
 /**
  * Whether cache entries are kept for an hour, which doubles the price of writing them.
  */
@@ -110,7 +122,7 @@ export type Cost = { input: Usd, output: Usd, cacheRead: Usd, cacheWrite: Usd, t
  */
 export type Usage = { input: number, output: number, cacheRead: number, cacheWrite: number, totalTokens: number, cost: Cost, };
 
-export type Command = { "do": "resolve", pattern: string, provider: string | null, thinking: string, } | { "do": "turn", child: ChildId, setup: Setup | null, message: string, } | { "do": "complete", child: ChildId, model: Model, system: string, messages: Array<string>, } | { "do": "send", agent: ChildId, text: string, wake: boolean, } | { "do": "abort", child: ChildId, } | { "do": "close", child: ChildId, } | { "do": "tool", agent: ChildId,
+export type Command = { "do": "resolve", pattern: string, provider: string | null, thinking: string, } | { "do": "turn", child: ChildId, setup: Setup | null, message: string, } | { "do": "complete", child: ChildId, model: Model, system: string, messages: Array<Array<string>>, } | { "do": "send", agent: ChildId, text: string, wake: boolean, } | { "do": "abort", child: ChildId, } | { "do": "close", child: ChildId, } | { "do": "tool", agent: ChildId,
 /**
  * Without one, the agent's latest shell call serves.
  */
@@ -137,6 +149,10 @@ hidden: Array<string>,
  */
 section: string, bare: boolean,
 /**
+ * The start of the first message, which siblings may share. It is sent as a block of its own.
+ */
+opening: string,
+/**
  * Continued if it exists.
  */
 transcript: string | null,
@@ -159,7 +175,15 @@ export type Caller = { agent: ChildId, call: number,
 /**
  * Set when the call comes from a shell command.
  */
-shell_call: number | null, model: Model | null, tools: Array<ToolFacts>, };
+shell_call: number | null, model: Model | null, tools: Array<ToolFacts>,
+/**
+ * Changes with the top agent's system prompt.
+ */
+prompt_version: number,
+/**
+ * Changes with each request of the calling agent.
+ */
+conversation_version: number, };
 
 /**
  * One of the top agent's tools.
@@ -235,7 +259,20 @@ serve: boolean,
  */
 task_tool: string | null, };
 
-export type Permit = { id: number, cap: number, } | { refusal: string, };
+/**
+ * Where a request asks the provider to end an entry of its prompt cache.
+ */
+export type CacheMarks = {
+/**
+ * After the text that it shares with other requests.
+ */
+shared: boolean,
+/**
+ * After its last message, as Pi does.
+ */
+end: boolean, };
+
+export type Permit = { id: number, cap: number | null, cache: CacheMarks, } | { refusal: string, };
 
 /**
  * How a request went. The default is one of which nothing is known.
@@ -252,7 +289,11 @@ wrote: boolean,
 /**
  * The size of what it wrote.
  */
-bytes: number, };
+bytes: number,
+/**
+ * How long ago the last of that arrived.
+ */
+quietMs: number, };
 
 /**
  * What follows a request that did not simply end.

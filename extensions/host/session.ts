@@ -74,6 +74,7 @@ export class Session {
   loadHost(): Promise<Host> {
     this.hostLoading ??= import("./host.ts").then(({ createHost }) => {
       this.host = createHost(this.handles, this.topAgent, this.gates);
+      if (!this.handles.internals.missingPart) this.topAgent.queueWith(this.host.meter.streamFor("top"));
       return this.host;
     });
     return this.hostLoading;

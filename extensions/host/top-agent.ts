@@ -14,31 +14,36 @@ export function isAnswer(message: Pi.MessageEndEvent["message"]): boolean {
   return message.role === "assistant" && message.stopReason !== "error" && message.stopReason !== "aborted";
 }
 
-type Parts = Handles<"pi" | "ctx" | "needs" | "internals" | "reportUnsupported">;
+type Parts = Handles<"pi" | "ctx" | "core" | "needs" | "internals" | "reportUnsupported">;
 
 /** What other parts may read of the top agent. */
-export type Inherited = Readonly<Pick<TopAgent, "request" | "prompt" | "childSettings">>;
+export type Inherited = Readonly<Pick<TopAgent, "request" | "requests" | "prompt" | "prompts" | "childSettings">>;
 
 export class TopAgent {
   /** Its latest request: the conversation, and the options that carry the user's hooks. */
   request?: { context: Context; options: SimpleStreamOptions };
   /** What its system prompt is built from. */
   prompt?: Pi.BuildSystemPromptOptions;
+  /** How many requests and prompts it has had. */
+  requests = 0;
+  prompts = 0;
   readonly stopIntercepting: () => void;
   private readonly parts: Parts;
   private settings?: Pi.SettingsManager;
   private send: Stream;
+  private queued?: Stream;
   private requestedSinceAnswer = false;
 
   constructor(parts: Parts) {
     this.parts = parts;
-    const { pi, ctx, needs, internals, reportUnsupported } = parts;
+    const { pi, ctx, core, needs, internals, reportUnsupported } = parts;
     this.send = internals.stream;
     this.stopIntercepting = internals.intercept((model, context, options) => {
       this.requestedSinceAnswer = true;
       const isOwn = options?.onPayload && options.sessionId === ctx.sessionManager.getSessionId();
-      if (isOwn) this.request = { context, options };
-      return this.send(model, context, options);
+      if (isOwn) [this.request, this.requests] = [{ context, options }, this.requests + 1];
+      const queued = isOwn && this.send === internals.stream && core.isBusy(model.provider) ? this.queued : undefined;
+      return (queued ?? this.send)(model, context, options);
     });
     if (needs.metered || needs.serve)
       pi.on("before_provider_request", () => void (this.request || reportUnsupported(UNMETERED)));
@@ -48,12 +53,18 @@ export class TopAgent {
     this.send = send;
   }
 
+  /** `send` takes its requests while children use the same provider, so that they cannot use up its rate limit. */
+  queueWith(send: Stream): void {
+    this.queued = send;
+  }
+
   /** Adds this product's section to the system prompt. */
   setPrompt(options: Pi.BeforeAgentStartEvent["systemPromptOptions"], section: string): void {
     options.sections[SECTION] = section;
     if (options.forceSystemPrompt !== undefined)
       options.forceSystemPrompt += `\n\n<${SECTION}>\n${section}\n</${SECTION}>`;
     this.prompt = options;
+    this.prompts += 1;
     this.settings = undefined;
   }
 

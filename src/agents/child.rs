@@ -21,7 +21,7 @@ use crate::base::record::{Access, Record, now_ms};
 use crate::base::spend::Spend;
 use crate::base::threads::{blocking, catch_panic};
 use crate::base::{processes, socket};
-use crate::budget::Model;
+use crate::budget::{ExpectedRequests, Model, Prefix};
 use crate::text::schema::{Review, Schema};
 
 /// How long a stopped session may take to hand over its partial answer. The adapter gives up on
@@ -41,6 +41,7 @@ pub struct ChildSpec {
     pub schema: Option<Arc<Schema>>,
     /// The agent whose conversation it starts from.
     pub fork: Option<ChildId>,
+    pub inherited: Inherited,
     /// The tool call whose context runs its tools.
     pub call: Handle,
     pub depth: u32,
@@ -48,11 +49,19 @@ pub struct ChildSpec {
     pub resumed: Option<Record>,
 }
 
+/// The text that a child takes over: the top agent's system prompt, or as a fork its parent's conversation.
+pub struct Inherited {
+    /// Equal for children that take over the same text.
+    pub version: String,
+    pub is_cached: bool,
+}
+
 pub struct Child {
     pub node: Arc<Node>,
     supervisor: Arc<Supervisor>,
     spec: ChildSpec,
     earlier: Spend,
+    _expected: ExpectedRequests,
 }
 
 /// The start of a prompt, on one line.
@@ -129,6 +138,7 @@ impl Child {
             context: spec.context.clone(),
             prompt: Some(Context::of_text(&supervisor.config.scratch, "prompt.txt", spec.prompt.clone())),
             files,
+            reads_cache: spec.tool_set.access != Access::None || spec.fork.is_some(),
             record: Mutex::new(record),
             ..Node::default()
         };
@@ -136,7 +146,13 @@ impl Child {
         if spec.background {
             supervisor.isolation.snapshot_now(&node).await;
         }
-        Ok(Self { node, supervisor: supervisor.clone(), spec, earlier })
+        Ok(Self {
+            node,
+            supervisor: supervisor.clone(),
+            spec,
+            earlier,
+            _expected: supervisor.meter.ledger.expect(1),
+        })
     }
 
     /// `on_success` runs once the edits of a child that ended well are captured.
@@ -211,27 +227,46 @@ impl Child {
             Some(context) => Some(blocking(move || context.read()).await?),
             None => None,
         };
+        let section = match bare {
+            true => TOOLLESS_PROMPT.to_owned(),
+            false => own_section(&supervisor.config, node, |tool| node.tool_set.has(tool)),
+        };
         let first = FirstMessage {
             prompt,
             context: context.as_deref(),
             schema: spec.schema.as_deref(),
-            forked: spec.fork.is_some(),
+            fork_section: spec.fork.as_ref().map(|_| section.as_str()),
         };
+        let (opening, rest) = (first.opening(node), first.rest(node, &supervisor.meter.account_of(node)));
         let setup = Setup {
             call: spec.call,
             model: spec.model.clone(),
             declared: node.tool_set.declared.clone(),
             hidden: node.tool_set.hidden.clone(),
-            section: if bare {
-                TOOLLESS_PROMPT.to_owned()
-            } else {
-                own_section(&supervisor.config, node, |tool| node.tool_set.has(tool))
-            },
+            section,
             bare,
+            opening,
             transcript: node.record.lock().transcript.clone(),
             fork: spec.fork.clone(),
         };
-        self.turn(Some(setup.into()), first.text(node, &supervisor.meter.account_of(node))).await
+        if spec.resumed.is_none() {
+            *node.prefixes.lock() = self.prefixes(&setup);
+        }
+        self.turn(Some(setup.into()), rest).await
+    }
+
+    /// What this child's first request has in common with its siblings': all up to the end of the opening, and
+    /// all before that.
+    fn prefixes(&self, setup: &Setup) -> Vec<Prefix> {
+        let (meter, tools) = (&self.supervisor.meter, setup.declared.join(" "));
+        let Inherited { version, is_cached } = &self.spec.inherited;
+        let join = |opening: &str| {
+            let mut prefix = meter.prefixes.join(&setup.model, &[version, &tools, &setup.section, opening]);
+            (prefix.message_bytes, prefix.follows_cached) = (opening.len() as u64, *is_cached);
+            prefix
+        };
+        let with_opening = (!setup.opening.is_empty()).then(|| join(&setup.opening));
+        with_opening.into_iter().chain([join("")]).collect()
     }
 
     async fn turn(&self, setup: Option<Box<Setup>>, message: String) -> Result<Reply, Failure> {

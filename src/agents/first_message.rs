@@ -1,4 +1,4 @@
-//! The first message of a child. It holds all that differs between siblings.
+//! The first message of a child. Its opening is what siblings may share, and the rest is what differs between them.
 
 use std::fmt::Write;
 
@@ -20,7 +20,8 @@ pub struct FirstMessage<'a> {
     /// The context, if it goes into the message.
     pub context: Option<&'a str>,
     pub schema: Option<&'a Schema>,
-    pub forked: bool,
+    /// A fork keeps its parent's system prompt and tools, so here it is told what its own would say.
+    pub fork_section: Option<&'a str>,
 }
 
 fn limits_left(account: &Account, billing: Billing) -> Vec<String> {
@@ -29,16 +30,27 @@ fn limits_left(account: &Account, billing: Billing) -> Vec<String> {
 }
 
 impl FirstMessage<'_> {
-    /// The context comes first: siblings often share it, and then they share its cache entry.
-    pub(super) fn text(&self, node: &Node, account: &Account) -> String {
-        let mut message = self.context.map(|text| quoted(text, "")).unwrap_or_default();
-        if self.forked {
-            message.push_str(
-                "The conversation above is your parent's, and only background: do not carry on its work. \
-                 Your one task follows.\n\n",
-            );
+    pub(super) fn opening(&self, node: &Node) -> String {
+        let mut opening = self.context.map(|text| quoted(text, "")).unwrap_or_default();
+        if let Some(section) = self.fork_section {
+            let tools = match node.tool_set.declared.join(", ") {
+                none if none.is_empty() => "You can call none of the tools.".to_owned(),
+                names => format!("Of the tools, you can call only: {names}."),
+            };
+            write!(
+                opening,
+                "<rlm>From here on you are a child of the agent above, and this replaces the section <recursion>:\n\
+                 {section}\n\n{tools}</rlm>\n\n\
+                 The conversation above is your parent's, and only background: do not carry on its work. \
+                 Your one task follows.\n\n"
+            )
+            .ok();
         }
-        message.push_str(self.prompt);
+        opening
+    }
+
+    pub(super) fn rest(&self, node: &Node, account: &Account) -> String {
+        let mut message = self.prompt.to_owned();
         if let Some(schema) = self.schema {
             write!(message, "\n\n{}", schema.instruction()).ok();
         }

@@ -45,8 +45,8 @@ pub enum Command {
     Resolve { pattern: String, provider: Option<String>, thinking: String },
     /// Runs a child's session until it is idle, creating it from `setup` first. Replies with a `Reply`.
     Turn { child: ChildId, setup: Option<Box<Setup>>, message: String },
-    /// Makes one model call for a map, with no session. Replies with a `Reply`.
-    Complete { child: ChildId, model: Model, system: String, messages: Vec<String> },
+    /// Makes one model call for a map, with no session. Each message is a list of blocks. Replies with a `Reply`.
+    Complete { child: ChildId, model: Model, system: String, messages: Vec<Vec<String>> },
     /// Puts a message into an agent's conversation. Replies with whether the agent took it.
     Send { agent: ChildId, text: String, wake: bool },
     /// Stops a child's requests and tools.
@@ -90,6 +90,8 @@ pub struct Setup {
     /// A section for Pi's system prompt, or with `bare` the whole of it.
     pub section: String,
     pub bare: bool,
+    /// The start of the first message, which siblings may share. It is sent as a block of its own.
+    pub opening: String,
     /// Continued if it exists.
     pub transcript: Option<PathBuf>,
     /// The agent whose conversation the child starts from.
@@ -142,6 +144,10 @@ pub struct Caller {
     pub shell_call: Option<u32>,
     pub model: Option<Model>,
     pub tools: Vec<ToolFacts>,
+    /// Changes with the top agent's system prompt.
+    pub prompt_version: u32,
+    /// Changes with each request of the calling agent.
+    pub conversation_version: u32,
 }
 
 /// One of the top agent's tools.

@@ -23,7 +23,7 @@ mod template;
 mod tool_set;
 mod tree;
 
-pub use self::child::{Child, ChildSpec, headline, task_bytes};
+pub use self::child::{Child, ChildSpec, Inherited, headline, task_bytes};
 pub use self::config::{Config, Session};
 pub use self::context::{Context, ContextCopies, INLINE_BYTES};
 pub use self::first_message::quoted;

@@ -19,7 +19,7 @@ use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
 use crate::base::record::{Record, Status};
 use crate::base::scratch::Scratch;
-use crate::budget::{Account, Model};
+use crate::budget::{Account, Model, Prefix};
 
 /// The bounds of some work and of all beneath it.
 #[derive(Clone, Default)]
@@ -97,6 +97,10 @@ pub struct Node {
     pub record: Mutex<Record>,
     /// The highest output cap that one of its answers has needed.
     pub raised_cap: AtomicU64,
+    /// The texts with which its first request begins, and those of other nodes may too. The longest is first.
+    pub prefixes: Mutex<Vec<Prefix>>,
+    /// Whether its requests read what earlier ones have cached: its own, or as a fork its parent's.
+    pub reads_cache: bool,
     /// A failure from outside the conversation that ends it, such as a workspace that cannot be made.
     pub fatal_error: OnceLock<Fault>,
     pub done: watch::Sender<Option<Arc<Outcome>>>,

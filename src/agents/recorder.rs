@@ -17,6 +17,8 @@ pub struct Recorder {
     host: Arc<dyn Host>,
     totals: Mutex<Totals>,
     journal: OnceLock<Journal>,
+    /// Why the totals of the session so far are not known.
+    pub(super) unread: Option<Fault>,
 }
 
 impl Recorder {
@@ -24,12 +26,12 @@ impl Recorder {
     pub(super) fn new(config: Arc<Config>, host: Arc<dyn Host>) -> Self {
         let has_run = config.session.continued && Store::path(&config.home).exists();
         let earlier = has_run.then(|| Store::open(&config.home)?.run(&config.run)).transpose();
-        let earlier = earlier.unwrap_or_else(|error| {
-            host.notify(format!("What this session spent before is not counted. {}", Fault::from(error)));
-            None
-        });
-        let totals = Mutex::new(earlier.flatten().map(|run| run.totals).unwrap_or_default());
-        Self { config, host, totals, journal: OnceLock::new() }
+        let (earlier, unread) = match earlier {
+            Ok(run) => (run.flatten(), None),
+            Err(error) => (None, Some(Fault::from(error))),
+        };
+        let totals = Mutex::new(earlier.map(|run| run.totals).unwrap_or_default());
+        Self { config, host, totals, journal: OnceLock::new(), unread }
     }
 
     pub fn totals(&self) -> Totals {

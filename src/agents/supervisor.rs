@@ -52,8 +52,7 @@ impl Supervisor {
         });
         if supervisor.config.launch.run.is_some() {
             // Its first request needs the store, which can open while Pi gets ready.
-            let ledger = supervisor.meter.ledger.clone();
-            tokio::task::spawn_blocking(move || ledger.prepare());
+            supervisor.meter.ledger.save_soon();
             supervisor.recorder.journal();
         }
         *supervisor.recovery.lock() = Some(tokio::spawn(supervisor.clone().recover()));
@@ -99,7 +98,7 @@ impl Supervisor {
             futures::future::OptionFuture::from(recovery).await;
         };
         tokio::time::timeout(SHUTDOWN, stopped).await.ok();
-        self.recorder.close().await;
+        tokio::join!(self.meter.ledger.save(), self.recorder.close());
         self.config.scratch.remove();
         self.tree.clear();
     }

@@ -18,6 +18,8 @@ pub struct Launch {
     pub run: Option<RunId>,
     /// The name under which other processes share this one's limits.
     pub shared_budget: Option<String>,
+    /// The directory in which those processes tell each other until when a provider refuses requests.
+    pub pauses: Option<PathBuf>,
     /// The top agent works in a workspace of this checkout, so its shell is confined like a child's.
     pub checkout: Option<PathBuf>,
     /// No model drives the top agent; it only serves one shell command.

@@ -16,6 +16,10 @@ pub struct Usd(pub u64);
 impl Usd {
     pub const ZERO: Self = Self(0);
 
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count))
+    }
+
     pub fn dollars(self) -> f64 {
         self.0 as f64 / PICOS_PER_DOLLAR
     }

@@ -15,6 +15,9 @@ pub struct Spend {
     /// The most that requests which ended without usage can have cost.
     pub estimated_usd: Usd,
     pub tokens: u64,
+    /// Those among them that were read from the provider's cache.
+    #[serde(default)]
+    pub cached_tokens: u64,
     /// Tokens that count against `RLM_MAX_TOKENS`: uncached ones, and estimates.
     pub counted_tokens: u64,
     /// Requests that may have cost something.
@@ -29,6 +32,7 @@ impl Spend {
         self.notional_usd += other.notional_usd;
         self.estimated_usd += other.estimated_usd;
         self.tokens += other.tokens;
+        self.cached_tokens += other.cached_tokens;
         self.counted_tokens += other.counted_tokens;
         self.requests += other.requests;
         self.unknown += other.unknown;
@@ -41,6 +45,7 @@ impl Spend {
             notional_usd: Usd(self.notional_usd.0 - earlier.notional_usd.0),
             estimated_usd: Usd(self.estimated_usd.0 - earlier.estimated_usd.0),
             tokens: self.tokens - earlier.tokens,
+            cached_tokens: self.cached_tokens - earlier.cached_tokens,
             counted_tokens: self.counted_tokens - earlier.counted_tokens,
             requests: self.requests - earlier.requests,
             unknown: self.unknown - earlier.unknown,

@@ -44,6 +44,11 @@ impl Account {
         })
     }
 
+    /// One without limits, which is no part of any other.
+    pub fn detached() -> Arc<Self> {
+        Self::new(None, PerLimit::default(), false)
+    }
+
     /// An account for one subtree. The caps above it still hold, so it can only lower them.
     pub fn lowered(self: &Arc<Self>, caps: PerLimit<Option<u64>>) -> Arc<Self> {
         if caps == PerLimit::default() { self.clone() } else { Self::new(Some(self), caps, false) }

@@ -107,10 +107,23 @@ impl fmt::Display for Exceeded {
     }
 }
 
+impl Exceeded {
+    /// The limit's variable, with the value that would make the work fit.
+    pub fn raised(&self) -> String {
+        let (name, total) = (self.limit.variable(), self.used.saturating_add(self.needed));
+        match self.limit {
+            Limit::Budget => {
+                format!("{name} to at least {:.2}", Usd::from((Usd(total).dollars() * 100.0).ceil() / 100.0))
+            }
+            _ => format!("{name} to at least {total}"),
+        }
+    }
+}
+
 impl std::error::Error for Exceeded {}
 
 impl Explain for Exceeded {
     fn fix(&self) -> Option<String> {
-        Some(format!("Finish without delegating, or ask the user to raise {}.", self.limit.variable()))
+        Some(format!("Finish without delegating, or ask the user to raise {}.", self.raised()))
     }
 }

@@ -1,25 +1,26 @@
-//! What is known of a model, and the most that a request to it can cost.
-//!
-//! [`Model`] is Pi's catalogue entry. [`Request`] describes a request that is about to leave, and
-//! [`Request::quote`] turns it into the [`Quote`] that the ledger reserves.
+//! What is known of a model: Pi's catalogue entry, and the usage that it reports.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::base::money::Usd;
 
-/// Role markers, tool preambles and whatever else a provider adds to the text it is sent.
-const FRAMING_TOKENS: u64 = 600;
 /// Pi keeps this much of the window free, and lowers the output cap to do so.
 pub const WINDOW_MARGIN: u64 = 4096;
-const IMAGE_TOKENS: u64 = 16_000;
-/// Wire formats whose output cap covers thinking too. The others may add a thinking budget on top.
-const CAP_COVERS_THINKING: [&str; 4] = ["openai-", "azure-openai-", "google-", "mistral-"];
 /// Providers that may bill by use, although the user has signed in with a subscription.
 const BILLS_SUBSCRIBERS: [&str; 2] = ["anthropic", "github-copilot"];
-/// Pi's default thinking budgets, which it does not export. Higher levels get the budget of `high`.
-const THINKING_BUDGETS: [(&str, u64); 4] =
-    [("minimal", 1024), ("low", 2048), ("medium", 8192), ("high", 16_384)];
+/// Providers that finish and bill an answer after its connection has closed, and gateways that may lead to them.
+const FINISHES_CANCELLED: [&str; 10] = [
+    "amazon-bedrock",
+    "cerebras",
+    "cloudflare-ai-gateway",
+    "google",
+    "groq",
+    "huggingface",
+    "minimax",
+    "mistral",
+    "openrouter",
+    "vercel-ai-gateway",
+];
 
 /// Dollars for a million tokens.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ pub struct Model {
     pub thinking: String,
     pub context_window: u64,
     pub max_tokens: u64,
-    /// The base rates, then the tiers.
+    /// The base rates, then those of tiers and of the models that the provider may fall back on.
     pub rates: Vec<Rates>,
     pub price_sources: PriceSources,
     pub subscription: bool,
@@ -110,132 +111,36 @@ impl Model {
 
     /// The usual price of `tokens` uncached input tokens.
     pub fn input_cost(&self, tokens: u64) -> Usd {
-        Usd(per_token(self.rates.first().map_or(0.0, |rates| rates.input)).0.saturating_mul(tokens))
+        per_token(self.base_rates().input).times(tokens)
+    }
+
+    /// The usual price of `tokens` output tokens.
+    pub fn output_cost(&self, tokens: u64) -> Usd {
+        per_token(self.base_rates().output).times(tokens)
+    }
+
+    /// What a request saves by finding `tokens` in the cache.
+    pub fn cache_saving(&self, tokens: u64) -> Usd {
+        let Rates { input, cache_read, cache_write, .. } = self.base_rates();
+        // The catalogue has a price of zero where there is no cache.
+        per_token(if cache_read > 0.0 { input.max(cache_write) - cache_read } else { 0.0 }).times(tokens)
+    }
+
+    pub fn charges_for_cache_writes(&self) -> bool {
+        self.base_rates().cache_write > self.base_rates().input
+    }
+
+    pub fn finishes_cancelled_answers(&self) -> bool {
+        FINISHES_CANCELLED.iter().any(|provider| self.provider.starts_with(provider))
+    }
+
+    fn base_rates(&self) -> Rates {
+        self.rates.first().copied().unwrap_or_default()
     }
 }
 
-fn per_token(dollars_per_million: f64) -> Usd {
+pub(super) fn per_token(dollars_per_million: f64) -> Usd {
     Usd::from(dollars_per_million / 1e6)
-}
-
-/// A model request that is about to leave.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[cfg_attr(test, derive(ts_rs::TS))]
-pub struct Request {
-    pub model: Model,
-    /// The provider's own count for the start of the conversation, from its last answer.
-    pub counted_tokens: u64,
-    /// The size of the rest.
-    pub bytes: u64,
-    pub images: u64,
-    /// The output cap that Pi asked for, as it does for a summary.
-    pub max_tokens: Option<u64>,
-    /// The user's setting: tokens by thinking level.
-    pub thinking_budgets: Value,
-    /// Whether the model is known to ignore an output cap.
-    pub ignores_cap: bool,
-    /// Whether the user signed in to the provider, instead of giving a key.
-    pub signed_in: bool,
-    /// The names of the fields that the user adds to each payload.
-    pub sampling: Vec<String>,
-    /// Whether cache entries are kept for an hour, which doubles the price of writing them.
-    pub long_cache: bool,
-    /// How many requests a local server takes at once.
-    pub slots: Option<usize>,
-}
-
-/// An upper bound of a request's cost, as a function of its output cap.
-#[derive(Debug, Clone, Copy)]
-pub struct Quote {
-    pub billing: Billing,
-    pub input_tokens: u64,
-    pub input_price: Usd,
-    pub output_price: Usd,
-    /// Output that the provider may add to the cap.
-    pub extra_output: u64,
-    /// The most that the model can write.
-    pub model_output: u64,
-    /// The cap that the request would like, and the lowest that is worth sending.
-    pub wanted: u64,
-    pub least: u64,
-}
-
-impl Request {
-    /// Whether an output cap reaches the provider and holds there.
-    pub fn is_cappable(&self) -> bool {
-        let overrides_cap = |name: &String| {
-            let name = name.to_ascii_lowercase();
-            name.starts_with("max") && name.ends_with("tokens")
-        };
-        let cap_is_dropped = self.signed_in && self.model.api == "openai-responses";
-        !(self.ignores_cap || cap_is_dropped || self.sampling.iter().any(overrides_cap))
-    }
-
-    /// The thinking budget for this request's level. One that is not a count may be any size.
-    pub fn thinking_tokens(&self) -> u64 {
-        let budget = |level: &str| match &self.thinking_budgets[level] {
-            Value::Null => THINKING_BUDGETS.iter().find(|it| it.0 == level).map(|it| it.1),
-            chosen => chosen.as_u64().or(Some(self.model_output())),
-        };
-        match self.model.thinking.as_str() {
-            "off" => 0,
-            level => budget(level).or_else(|| budget("high")).unwrap_or_default(),
-        }
-    }
-
-    /// About how many input tokens the provider will count.
-    pub fn likely_tokens(&self) -> u64 {
-        self.counted_tokens + self.bytes / 4
-    }
-
-    /// The most that the model can write, or that Pi asked for.
-    pub fn ceiling(&self) -> u64 {
-        self.max_tokens.unwrap_or(u64::MAX).min(self.model_output())
-    }
-
-    fn model_output(&self) -> u64 {
-        if self.model.max_tokens == 0 { self.model.window() } else { self.model.max_tokens }
-    }
-
-    /// No tokenizer makes more than one token of a byte, which bounds the input.
-    pub fn quote(&self, cap: u64, least: u64) -> Quote {
-        let model = &self.model;
-        let input_tokens = self.counted_tokens + self.bytes + self.images * IMAGE_TOKENS + FRAMING_TOKENS;
-        let tiers =
-            || model.rates.iter().filter(|rates| rates.input_tokens_above.unwrap_or(0) < input_tokens);
-        let dearest = |price: &dyn Fn(&Rates) -> f64| per_token(tiers().map(price).fold(0.0, f64::max));
-        let long_write = if self.long_cache { 2.0 } else { 1.0 };
-        let covered = CAP_COVERS_THINKING.iter().any(|family| model.api.starts_with(family));
-        let wanted = if self.is_cappable() { cap.min(self.ceiling()) } else { self.model_output() };
-        Quote {
-            billing: model.billing(),
-            input_tokens,
-            input_price: dearest(&|rates| {
-                (rates.input * long_write).max(rates.cache_write).max(rates.cache_read)
-            }),
-            output_price: dearest(&|rates| rates.output),
-            extra_output: if covered { 0 } else { self.thinking_tokens() },
-            model_output: self.model_output(),
-            wanted,
-            least: if self.is_cappable() { least.min(wanted) } else { wanted },
-        }
-    }
-}
-
-impl Quote {
-    fn output_tokens(&self, cap: u64) -> u64 {
-        (cap + self.extra_output).min(self.model_output)
-    }
-
-    pub fn tokens(&self, cap: u64) -> u64 {
-        self.input_tokens + self.output_tokens(cap)
-    }
-
-    pub fn cost(&self, cap: u64) -> Usd {
-        Usd(self.input_price.0.saturating_mul(self.input_tokens))
-            + Usd(self.output_price.0.saturating_mul(self.output_tokens(cap)))
-    }
 }
 
 /// Tokens and their cost, in Pi's own shape.
@@ -265,6 +170,10 @@ pub struct Cost {
 impl Usage {
     pub fn uncached(&self) -> u64 {
         self.input + self.cache_write + self.output
+    }
+
+    pub fn input_tokens(&self) -> u64 {
+        self.input + self.cache_write + self.cache_read
     }
 
     pub fn tokens(&self) -> u64 {

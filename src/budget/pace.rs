@@ -111,6 +111,10 @@ impl Pace {
         (self.unanswered.requests < f64::from(most_unanswered)).then_some(at)
     }
 
+    pub fn pause_left(&self, now: Instant) -> Duration {
+        self.pause.map_or(Duration::ZERO, |(until, _)| until - now)
+    }
+
     /// Why requests are held back, if they are.
     pub fn reason(&self, tokens: u64, now: Instant) -> Option<&'static str> {
         let is_outage = matches!(self.pause, Some((_, Pushback::Outage)));
@@ -125,6 +129,11 @@ impl Pace {
         if is_rested {
             (self.accepted, self.learned, self.since_pause) = (None, None, None);
         }
+        self.count(tokens, now);
+    }
+
+    /// Counts a request that leaves, without ending a pause.
+    pub fn count(&mut self, tokens: u64, now: Instant) {
         let (needed, is_trusted) = (Amount::one(tokens), self.accepted < Some(TRUSTED_REQUESTS));
         if let Some(rate) = &mut self.learned {
             if is_trusted && now >= rate.period_start + rate.period {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,9 +16,15 @@ const BACK_OFF: f64 = 0.7;
 /// Slots regained with each success: a quarter more for each round of requests.
 const RECOVERY: f64 = 0.25;
 
+/// For this long after a child's request, it may count against a limit of the provider.
+const RECENT: Duration = Duration::from_secs(120);
+
 /// The earlier ones go first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
+    /// That of the user's own conversation, which takes none of the children's slots.
+    User,
+    /// That of the top agent of a bounded run.
     TopAgent,
     /// That of a child which has had an answer, so that it ends before new ones begin.
     Begun,
@@ -38,12 +45,14 @@ struct State {
     /// Counts back-offs, so that one burst of time-outs causes one.
     round: u64,
     pace: Pace,
+    last_counted: Option<Instant>,
 }
 
 /// The permission for one request to be in flight. Dropping it lets the next request start.
 pub struct RequestSlot {
     queue: Arc<Queue>,
     round: u64,
+    is_counted: bool,
     tokens: u64,
     response: Option<Response>,
 }
@@ -73,12 +82,21 @@ impl Queue {
             let earliest = {
                 let (mut state, now) = (self.0.lock(), Instant::now());
                 let is_next = state.waiting.keys().next() == Some(&waiting.1);
-                let has_slot = is_next && state.in_flight < state.allowed as usize;
+                let is_counted = priority != Priority::User;
+                let has_slot = is_next && (!is_counted || state.in_flight < state.allowed as usize);
                 let earliest = state.pace.earliest(tokens, now).filter(|_| has_slot);
                 if earliest == Some(now) {
                     state.pace.send(tokens, now);
-                    state.in_flight += 1;
-                    return RequestSlot { queue: self.clone(), round: state.round, tokens, response: None };
+                    if is_counted {
+                        (state.in_flight, state.last_counted) = (state.in_flight + 1, Some(now));
+                    }
+                    return RequestSlot {
+                        queue: self.clone(),
+                        round: state.round,
+                        is_counted,
+                        tokens,
+                        response: None,
+                    };
                 }
                 earliest
             };
@@ -89,9 +107,21 @@ impl Queue {
         }
     }
 
+    /// Lets a request of the user's conversation leave at once, even during a pause.
+    pub fn pass(self: Arc<Self>, tokens: u64) -> RequestSlot {
+        self.0.lock().pace.count(tokens, Instant::now());
+        RequestSlot { queue: self, round: u64::MAX, is_counted: false, tokens, response: None }
+    }
+
     /// Why the provider would keep a request of about `tokens` waiting now, if it would.
     pub fn reason(&self, tokens: u64) -> Option<&'static str> {
         self.0.lock().pace.reason(tokens, Instant::now())
+    }
+
+    /// Whether children use the provider, or have done so lately.
+    pub fn is_busy(&self) -> bool {
+        let state = self.0.lock();
+        !state.waiting.is_empty() || state.last_counted.is_some_and(|at| at.elapsed() < RECENT)
     }
 
     /// Lets the first request look again afterwards.
@@ -114,6 +144,16 @@ impl RequestSlot {
         } else if self.response.is_none() {
             self.response = Some(response);
         }
+    }
+
+    /// The status of the response, if one was reported.
+    pub fn status(&self) -> Option<u16> {
+        self.response.as_ref().map(|response| response.status)
+    }
+
+    /// How long the queue stays paused.
+    pub fn pause_left(&self) -> Duration {
+        self.queue.0.lock().pace.pause_left(Instant::now())
     }
 
     fn is_accepted(&self) -> bool {
@@ -153,7 +193,7 @@ impl Drop for RequestSlot {
         let unaccepted = (!self.is_accepted()).then(|| self.response.take().unwrap_or_default());
         self.queue.change(|state| {
             unaccepted.inspect(|response| state.pace.answered(self.tokens, response, Instant::now()));
-            state.in_flight -= 1;
+            state.in_flight -= usize::from(self.is_counted);
         });
     }
 }

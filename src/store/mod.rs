@@ -4,6 +4,7 @@
 //! full disk from delaying the work. A [`SharedBudget`] shares limits between processes, and `retention`
 //! deletes what is old.
 
+mod balance_file;
 mod conversations;
 mod journal;
 pub mod retention;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
+pub use self::balance_file::BalanceFile;
 pub use self::journal::{Journal, JournalOutputs};
 pub use self::runs::Run;
 pub use self::shared_budget::SharedBudget;

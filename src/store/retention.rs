@@ -46,6 +46,17 @@ pub fn prune_if_due(home: &Home) -> Result<(), store::Error> {
     for path in stale_outputs(home, OUTPUT_AGE) {
         fs::remove_file(path).ok();
     }
+    for entry in
+        fs::read_dir(home.path().join(super::balance_file::DIRECTORY)).into_iter().flatten().flatten()
+    {
+        if entry
+            .metadata()
+            .and_then(|it| it.modified())
+            .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > RUN_AGE))
+        {
+            fs::remove_file(entry.path()).ok();
+        }
+    }
     let before = |age: Duration| now_ms().saturating_sub(age.as_millis() as u64);
     Store::open(home)?.prune(before(RUN_AGE), before(OUTPUT_AGE), ANSWER_BYTES)
 }

@@ -12,8 +12,8 @@ use super::Dispatcher;
 use super::hooks::{has_hooks, hooked_outcome, with_rewritten};
 use super::jobs::changes::apply_own;
 use crate::agents::{
-    Caller, Child, Command, Inbox, Job, Node, Outcome, Scope, ShellCall, Supervisor, ToolSet, ToolSetInputs,
-    share_of,
+    Caller, Child, Command, Inbox, Inherited, Job, Node, Outcome, Scope, ShellCall, Supervisor, ToolSet,
+    ToolSetInputs, share_of,
 };
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
@@ -112,6 +112,20 @@ impl Call {
         };
         let requests = self.agent.tool_set.requests.lowered(&own, &settings);
         Arc::new(self.agent.tool_set.for_child(&inputs).with_requests(requests))
+    }
+
+    /// What a child with this model takes over, as a fork or not.
+    pub fn inherited(&self, is_fork: bool, model: &Model, access: Access) -> Inherited {
+        let Caller { agent, prompt_version, conversation_version, .. } = &self.caller;
+        let version = match access {
+            _ if is_fork => format!("{agent} {conversation_version}"),
+            Access::None => String::new(),
+            _ => prompt_version.to_string(),
+        };
+        Inherited {
+            version,
+            is_cached: is_fork && self.own_model().is_some_and(|own| own.name() == model.name()),
+        }
     }
 
     /// Runs `child`, and with `apply` applies its change.

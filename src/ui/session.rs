@@ -221,7 +221,15 @@ impl SessionView {
 
     async fn as_top(&self, args: Value) -> Result<String, Fault> {
         let tools = vec![ToolFacts { name: "write".to_owned(), callable: true, ..ToolFacts::default() }];
-        let caller = Caller { agent: TOP.into(), call: USER, shell_call: None, model: None, tools };
+        let caller = Caller {
+            agent: TOP.into(),
+            call: USER,
+            shell_call: None,
+            model: None,
+            tools,
+            prompt_version: 0,
+            conversation_version: 0,
+        };
         let output = self.0.clone().call("rlm_jobs".to_owned(), args, caller).await;
         if output.is_error { Err(Fault::new(output.text)) } else { Ok(output.text) }
     }

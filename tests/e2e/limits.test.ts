@@ -17,12 +17,12 @@ test("16 parallel children of $0.07 each spend at most a budget of $0.10", async
   assertDollars(w.sessionCost(), w.model.bill);
 });
 
-test("requests that do not fit together wait for each other, and all succeed", async (t) => {
+test("requests whose full caps do not fit together share the budget, and all succeed", async (t) => {
   const w = await world(t, story({ Start: many(12, { prompt: "Cheap" }), Cheap: { text: "done", delay: 30 } }));
   const run = await w.pi("Start", { RLM_BUDGET: "1" });
   assert.equal(statuses(run).ok.length, 12);
-  assert.ok(w.model.peak <= 3, `${w.model.peak} at once`);
-  assert.ok(w.model.asked("Cheap").every(({ maxTokens }) => maxTokens === 16_384));
+  const caps = w.model.asked("Cheap").map(({ maxTokens }) => maxTokens);
+  assert.ok(caps.length === 12 && caps[0] > 4000 && caps[0] < 16_384, `${caps}`);
 });
 
 test("the default budget lets 64 children of a 128K model run at once", async (t) => {

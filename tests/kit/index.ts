@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 
 export * from "./model.ts";
 export * from "./process.ts";
+export * from "./rate-limit.ts";
 export * from "./world.ts";
 
 export function assertDollars(actual: number, expected: number): void {

@@ -5,7 +5,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, writeF
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
-import { PRICE, type Script, ScriptedModel } from "./model.ts";
+import { getModel } from "@earendil-works/pi-ai/compat";
+import { PRICE, type Provider, type Script, ScriptedModel } from "./model.ts";
 import { type Json, Running, until } from "./process.ts";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
@@ -26,9 +27,20 @@ export interface Options {
   extensions?: string[];
   /** The arguments that load the product. */
   product?: string[];
+  /** Makes an entry of Pi's catalogue the default model, served with its provider's format, cache and prices. */
+  catalogue?: Omit<Provider, "price"> & { model: string };
 }
 
-function models(url: string): object {
+/** An entry of Pi's catalogue for each wire format and kind of cache. */
+export const CATALOGUE = {
+  anthropic: "anthropic/claude-sonnet-4-6",
+  responses: "openai/gpt-5.4",
+  breakpoints: "openai/gpt-5.6-sol",
+  chat: "deepseek/deepseek-v4-pro",
+  google: "google/gemini-2.5-pro",
+};
+
+function models(url: string, builtIn?: string): object {
   const model = (id: string, fields: object = {}): object => ({
     id,
     contextWindow: 200_000,
@@ -39,6 +51,7 @@ function models(url: string): object {
   const free = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
   return {
     providers: {
+      ...(builtIn && { [builtIn]: { baseUrl: url, apiKey: "sk-dummy" } }),
       scripted: {
         ...{ baseUrl: `${url}/v1`, api: "openai-completions", apiKey: "none" },
         models: [
@@ -85,15 +98,18 @@ export class World {
       ...{ GIT_CONFIG_NOSYSTEM: "1", JJ_USER: identity.NAME, JJ_EMAIL: identity.EMAIL },
       ...options.env,
     };
+    const [builtIn, id] = options.catalogue?.model.split("/") ?? [];
+    if (options.catalogue)
+      model.provider = { ...options.catalogue, price: getModel(builtIn as "openai", id as "gpt-5.4").cost };
     const settings = {
-      defaultProvider: "scripted",
-      defaultModel: "main",
+      defaultProvider: builtIn ?? "scripted",
+      defaultModel: id ?? "main",
       retry: { baseDelayMs: 10 },
       ...options.settings,
     };
     mkdirSync(this.project);
     this.write({
-      "../agent/models.json": JSON.stringify(models(model.url)),
+      "../agent/models.json": JSON.stringify(models(model.url, builtIn)),
       "../agent/settings.json": JSON.stringify(settings),
       "../.gitconfig": `[user]\nname = ${identity.NAME}\nemail = ${identity.EMAIL}\n`,
       ...options.files,

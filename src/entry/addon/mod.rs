@@ -227,6 +227,18 @@ impl Core {
         self.supervisor.meter.responded(id, serde_json::from_str(&response).unwrap_or_default());
     }
 
+    /// Tells the meter that the model has begun to write, and what the provider has counted so far.
+    #[napi(catch_unwind)]
+    pub fn began(&self, id: u32, input_tokens: u32) {
+        self.supervisor.meter.began(id, input_tokens.into());
+    }
+
+    /// Whether the user's own requests to a provider have to share its limits with children.
+    #[napi(catch_unwind)]
+    pub fn is_busy(&self, provider: String) -> bool {
+        self.supervisor.meter.is_busy(&provider)
+    }
+
     /// Counts the cost of a finished request, and says what follows, if anything.
     #[napi(
         catch_unwind,

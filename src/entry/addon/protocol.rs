@@ -39,6 +39,7 @@ fn the_declarations_are_current() {
         tool_output::ToolOutput,
         agents::Session,
         super::Needs,
+        agents::CacheMarks,
         agents::Permit,
         agents::Settlement,
         agents::Sequel,

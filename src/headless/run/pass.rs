@@ -126,6 +126,7 @@ impl<'a> Pass<'a> {
             launcher: true,
             run: Some(run.clone()),
             shared_budget: Some(runner.shared_budget.clone()),
+            pauses: dir.parent().map(Into::into),
             checkout: options.checkout.clone(),
             ..Launch::default()
         };

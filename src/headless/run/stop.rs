@@ -55,8 +55,10 @@ impl Stop {
     pub(super) fn from_error(error: &str, otherwise: Reason) -> Self {
         if error.starts_with("Budget exceeded") {
             // The meter's advice is for a model.
-            let cause = error.split(". Finish without").next().unwrap_or(error);
-            return Self::new(Reason::Budget, format!("{cause}. Raise the limit to go on."));
+            return Self::new(
+                Reason::Budget,
+                error.replace("Finish without delegating, or ask the user to raise", "Raise"),
+            );
         }
         let signs = [(&QUOTA, Reason::Quota), (&THROTTLED, Reason::Quota), (&LOGIN, Reason::Login)];
         Self::new(signs.iter().find(|(sign, _)| sign.is_match(error)).map_or(otherwise, |it| it.1), error)

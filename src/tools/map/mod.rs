@@ -102,6 +102,8 @@ impl Mapping {
         let (supervisor, node) = (&self.call.supervisor, &self.node);
         let mut outcome =
             Outcome { notes: self.tool_set.note.iter().cloned().collect(), ..Outcome::default() };
+        let requests = if self.tool_set.access == Access::None { pieces.estimated_count() } else { 0 };
+        let _expected = supervisor.meter.ledger.expect(requests);
         let work = catch_panic(self.work(pieces, &mut results));
         let aborter = async {
             node.scope.end().await;

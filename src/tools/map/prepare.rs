@@ -24,7 +24,7 @@ const CHUNK_TOKENS: u64 = 32_000;
 /// Code and logs are denser than prose. A piece that is denser still is split when it overflows.
 const DENSE_BYTES_PER_TOKEN: u64 = 3;
 /// An estimate at this rate errs low, so a map that it refuses could not have been paid for.
-const SPARSE_BYTES_PER_TOKEN: u64 = 5;
+pub(super) const SPARSE_BYTES_PER_TOKEN: u64 = 5;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -216,7 +216,7 @@ async fn afford(
         Err(Refusal::Exceeded(exceeded)) => {
             let (size, name) = (
                 format!("{}, {:.1} MB", plural(count as usize, "piece"), bytes as f64 / 1e6),
-                exceeded.limit.variable(),
+                exceeded.raised(),
             );
             Err(Fault::new(format!(
                 "{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"

@@ -8,12 +8,14 @@ use futures::future::BoxFuture;
 
 use super::Mapping;
 use super::pipeline::{Prepared, StoredAnswers};
+use super::prepare::SPARSE_BYTES_PER_TOKEN;
 use super::results::Row;
 use super::unit::{MapTask, Unit};
 use crate::agents::{Child, ChildSpec, Command, Context, Failure, Reply, Scope, Stop, TOOLLESS_PROMPT};
 use crate::base::fault::Fault;
 use crate::base::record::{Access, Event, Status};
 use crate::base::threads::blocking;
+use crate::budget::{Ledger, PerLimit};
 use crate::text::schema::Review;
 use crate::text::split::Piece;
 
@@ -23,6 +25,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const RETRIES: u32 = 5;
 /// A message this short that overflows does so because of the prompt, which halving does not help.
 const LEAST_HALVED_BYTES: usize = 256;
+const LEAST_HALVED_FOR_BUDGET: usize = 4096;
 
 enum Unanswered {
     Overflow(Failure),
@@ -120,7 +123,12 @@ impl Mapping {
                 (Failure::of_reply(&reply), reply.overflowed(&task.model, messages[0].len()));
             row.answer = reply.text;
             match failure {
-                Some(failure) if overflowed => return Err(Unanswered::Overflow(failure)),
+                Some(failure)
+                    if overflowed
+                        || (reply.stop == Stop::Refused && self.fits_in_halves(task, &messages[0])) =>
+                {
+                    return Err(Unanswered::Overflow(failure));
+                }
                 Some(failure) => return Err(self.node.scope.ended().unwrap_or(failure).into()),
                 None => {}
             }
@@ -135,6 +143,16 @@ impl Mapping {
         }
     }
 
+    /// The bound of a long message can pass a budget that its real cost, and that of all the pieces left, does not.
+    fn fits_in_halves(&self, task: &MapTask, message: &str) -> bool {
+        let progress = self.progress(|_| ());
+        let pieces = progress.total.saturating_sub(progress.ok + progress.failed).max(1);
+        let tokens = pieces * message.len() as u64 / SPARSE_BYTES_PER_TOKEN;
+        let demand = PerLimit { budget: task.model.input_cost(tokens).0, tokens, calls: 0, agents: 0 };
+        message.len() > LEAST_HALVED_FOR_BUDGET
+            && Ledger::afford(&self.call.account, demand, task.model.billing()).is_ok()
+    }
+
     /// One model call, repeated with growing waits while its error may pass.
     async fn complete(&self, task: &MapTask, messages: &[String]) -> Result<Reply, Failure> {
         let (scope, mut retries) = (&self.node.scope, 0);
@@ -145,7 +163,7 @@ impl Mapping {
                 child,
                 model,
                 system: TOOLLESS_PROMPT.to_owned(),
-                messages: messages.to_vec(),
+                messages: messages.iter().map(|message| vec![message.clone()]).collect(),
             };
             let reply: Reply = self.call.supervisor.host.ask(command).await?;
             if reply.stop != Stop::Transient || retries >= RETRIES || self.stop_reason.lock().is_some() {
@@ -173,6 +191,7 @@ impl Mapping {
             tool_set: self.tool_set.clone(),
             schema: task.schema.clone(),
             fork: None,
+            inherited: call.inherited(false, &task.model, self.tool_set.access),
             call: call.caller.call,
             depth: self.node.depth,
             background: false,

@@ -86,6 +86,7 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
         return Err(Fault::new(cause).with_fix(r#"Use rlm_map, or tools: "read"."#));
     }
     let spec = ChildSpec {
+        inherited: call.inherited(query.fork, &model, tool_set.access),
         prompt: query.prompt,
         task: None,
         context,

@@ -89,6 +89,7 @@ impl Simulation {
     pub fn new(seed: u64, settings: Value, odds: Odds) -> Arc<Self> {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().to_owned();
+        // Its answers take no time, so only a provider that finishes cancelled ones could bill them in full.
         let rates = vec![Rates {
             input: 3.0,
             output: 15.0,
@@ -97,6 +98,7 @@ impl Simulation {
             input_tokens_above: None,
         }];
         let model = Model {
+            provider: "minimax".into(),
             api: "anthropic-messages".into(),
             context_window: 200_000,
             max_tokens: 64_000,
@@ -153,7 +155,15 @@ impl Simulation {
             ..ToolFacts::default()
         };
         let tools = ["read", "rlm_query", "rlm_map", "rlm_jobs"].map(facts).into();
-        let caller = Caller { agent, call, shell_call: None, model: Some(self.model.lock().clone()), tools };
+        let caller = Caller {
+            agent,
+            call,
+            shell_call: None,
+            model: Some(self.model.lock().clone()),
+            tools,
+            prompt_version: 0,
+            conversation_version: 0,
+        };
         self.tools.get().unwrap().clone().call(tool.to_owned(), args, caller).await
     }
 
@@ -186,7 +196,7 @@ impl Simulation {
         let request = Request { model, bytes, ignores_cap, ..Request::default() };
         let mut outgrown = None;
         loop {
-            let Permit::Granted { id, cap } =
+            let Permit::Granted { id, cap: Some(cap), .. } =
                 supervisor.meter.reserve(supervisor.tree.node(child), request.clone(), outgrown).await
             else {
                 return Stop::Refused;
@@ -232,6 +242,7 @@ impl Simulation {
             streamed,
             wrote: streamed,
             bytes: 0,
+            quiet_ms: 0,
         }
     }
 }

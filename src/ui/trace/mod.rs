@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::view::{self, Forest};
 use crate::base::money::Usd;
 use crate::base::record::Record;
+use crate::base::spend::Spend;
 use crate::store::Run;
 use crate::text::{plural, shorten};
 
@@ -43,6 +44,10 @@ fn duration(ms: u64) -> String {
 /// A record is written at its start and its end, so in between its spend is not known.
 fn cost(record: &Record) -> String {
     if record.ended.is_some() { record.spend.to_string() } else { "unsettled".to_owned() }
+}
+
+fn cached(spend: &Spend) -> String {
+    if spend.cached_tokens == 0 { String::new() } else { format!(" ({} cached)", spend.cached_tokens) }
 }
 
 /// The record's pieces and its change, where it has them.
@@ -90,8 +95,10 @@ impl<'a> Trace<'a> {
 
     fn summary(&self) -> String {
         let (totals, (from, to)) = (&self.run.totals, self.span);
-        let (calls, tokens) =
-            (plural(totals.calls as usize, "call"), plural(totals.spend.tokens as usize, "token"));
+        let (calls, tokens) = (
+            plural(totals.calls as usize, "call"),
+            plural(totals.spend.tokens as usize, "token") + &cached(&totals.spend),
+        );
         [timestamp(from), duration(to - from), calls, tokens, totals.spend.to_string()].join(" · ")
     }
 
@@ -103,7 +110,8 @@ impl<'a> Trace<'a> {
                 error.iter().map(|it| it.lines().next().unwrap_or_default().chars().take(200).collect());
             let mut words = shorten(task, TASK_CHARACTERS);
             words.extend(remarks(record).chain(cause).map(|remark| format!("  [{remark}]")));
-            let (time, tokens) = (duration(self.elapsed_ms(record)), format!("{} tok", spend.tokens));
+            let (time, tokens) =
+                (duration(self.elapsed_ms(record)), format!("{} tok{}", spend.tokens, cached(spend)));
             [format!("{joints}{id}"), status.to_string(), time, tokens, cost(record), words]
         };
         let rows: Vec<_> = self.rows(&self.roots, "").into_iter().map(cells).collect();
@@ -125,6 +133,7 @@ impl<'a> Trace<'a> {
             "duration_ms": to - from,
             "calls": run.totals.calls,
             "tokens": run.totals.spend.tokens,
+            "cached_tokens": run.totals.spend.cached_tokens,
             "cost_usd": run.totals.spend.known(),
             "children": self.records_json(&self.roots),
         })
@@ -143,6 +152,7 @@ impl<'a> Trace<'a> {
                 "started": record.started,
                 "duration_ms": self.elapsed_ms(record),
                 "tokens": record.spend.tokens,
+                "cached_tokens": record.spend.cached_tokens,
                 "cost_usd": record.ended.and(record.spend.known()),
                 "own_cost_usd": record.ended.and(self.own_cost(record)),
                 "pieces": record.progress,
