@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join;
 use parking_lot::Mutex;
 
 use super::host::Host;
@@ -20,6 +21,9 @@ use crate::base::tool_output::ToolOutput;
 /// How long Pi's exit waits for children to stop and for their edits to be captured. What is left
 /// after that is recovered at the next start.
 const SHUTDOWN: Duration = Duration::from_secs(30);
+
+/// How long it then waits for a store that another process holds.
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 /// The parts of one session. Each owns its state, and none is handed the supervisor.
 pub struct Supervisor {
@@ -98,7 +102,7 @@ impl Supervisor {
             futures::future::OptionFuture::from(recovery).await;
         };
         tokio::time::timeout(SHUTDOWN, stopped).await.ok();
-        tokio::join!(self.meter.ledger.save(), self.recorder.close());
+        tokio::time::timeout(LAST_WRITES, join(self.meter.ledger.save(), self.recorder.close())).await.ok();
         self.config.scratch.remove();
         self.tree.clear();
     }

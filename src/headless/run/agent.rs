@@ -269,8 +269,7 @@ impl<'a> Agent<'a> {
 
     /// Adds a pass's cost. What a Pi had not recorded when it died is unknown, not zero.
     fn add_cost(&mut self, pass: &Pass, state: &PassState, status: ExitStatus) {
-        let (totals, was_open) =
-            (pass.totals(), !(state.settled && status.success()) && state.started && pass.charge_holds());
+        let (totals, was_open) = (pass.totals(), state.started && pass.charge_holds());
         let unrecorded = totals.is_none() && state.reply.as_ref().is_some_and(|reply| reply.counts);
         let Totals { spend, calls, .. } = totals.unwrap_or_default();
         self.spend.add(&spend);

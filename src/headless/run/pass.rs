@@ -183,7 +183,11 @@ impl<'a> Pass<'a> {
     /// Counts this Pi's open requests as spent, so that no other Pi waits for them. Says whether there were any.
     pub fn charge_holds(&self) -> bool {
         let Runner { home, shared_budget, .. } = self.runner;
-        SharedBudget::new(home, shared_budget.clone(), self.run.clone()).charge_holds().unwrap_or(true)
+        let budget = SharedBudget::new(home, shared_budget.clone(), self.run.clone());
+        // A store that another process holds must not keep the run from ending.
+        let (charged, outcome) = std::sync::mpsc::channel();
+        std::thread::spawn(move || charged.send(budget.charge_holds().unwrap_or(true)));
+        outcome.recv_timeout(std::time::Duration::from_secs(1)).unwrap_or(true)
     }
 }
 
