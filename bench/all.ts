@@ -8,6 +8,7 @@ const ALL = [
   "bill",
   "limits",
   "map",
+  "labels",
   "workspaces",
   "projects",
   "commands",

@@ -31,7 +31,8 @@ export const peers: Product[] = [
     once: true,
     calls: ([task, ...more], fork) => {
       const tasks = [task, ...more].map((task) => ({ agent: "delegate", task }));
-      const work = more.length > 0 ? { workflow: "parallel", args: { tasks } } : tasks[0];
+      const work =
+        more.length > 0 ? { workflow: "parallel", args: { tasks }, globalConcurrencyLimit: tasks.length } : tasks[0];
       return [["subagent", { async: false, ...(fork && { context: "fork" }), ...work }]];
     },
   },

@@ -79,7 +79,7 @@ async function soak(world: World, renews: boolean): Promise<void> {
   const pi = world.rpc();
   const samples = [];
   let cost = 0;
-  for (started = 0; started < CHILDREN; ) {
+  for (started = 0; started < CHILDREN;) {
     await pi.prompt("Batch");
     await pi.send({ type: "prompt", message: "/rewind" });
     pi.forget();

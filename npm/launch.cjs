@@ -23,7 +23,7 @@ function requireNode(range) {
     return major * 1000 + minor;
   });
   if (have < need)
-    throw new Error(`Pi needs Node ${least} or later, and ${process.execPath} is ${process.versions.node}.`);
+    throw new Error(`It needs Node ${least} or later, and ${process.execPath} is ${process.versions.node}.`);
 }
 
 /** @type {(error: unknown) => never} */

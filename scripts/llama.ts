@@ -1,6 +1,6 @@
 /**
  * Runs rlm_query and rlm_map against llama.cpp's own server, through Pi's own provider for it. The top
- * agent is scripted and its children are a real, tiny model: this checks plumbing, never answers.
+ * agent is scripted and its children are real, small models: this checks the plumbing, and measures how well such a model labels rows.
  *
  * Needs micromamba (or llama-server on PATH) and Python. Server and model are kept in .tools/.
  */
@@ -13,12 +13,13 @@ import { createServer, request } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { after, test } from "node:test";
+import { asCsv, queries } from "../bench/queries.ts";
 import { call, type Json, seeded, story, type ToolResult, until, world } from "../tests/kit/index.ts";
 import { freePort } from "../tests/kit/registry.ts";
 import { provide } from "./programs.ts";
 import { root, run } from "./shell.ts";
 
-const REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const REPOSITORIES = { smollm: "HuggingFaceTB/SmolLM2-135M-Instruct", larger: "HuggingFaceTB/SmolLM2-1.7B-Instruct" };
 const SLOTS = 2;
 /** Pi keeps 4,096 tokens of a window free, so one much smaller than this leaves no room for an answer. */
 const WINDOW = 8192;
@@ -31,20 +32,22 @@ interface Exchange {
 
 function provideModel(): string {
   const [models, python] = [join(root, ".tools", "models"), join(root, ".tools", "gguf")];
-  const file = join(models, "smollm.gguf");
-  if (existsSync(file)) return models;
-  mkdirSync(models, { recursive: true });
-  run("python3", ["-m", "venv", python]);
-  run(join(python, "bin", "pip"), ["install", "-q", "gguf", "ml_dtypes", "safetensors", "huggingface_hub"]);
-  run(join(python, "bin", "python"), ["scripts/smollm.py", REPOSITORY, `${file}.new`]);
-  renameSync(`${file}.new`, file);
+  for (const [name, repository] of Object.entries(REPOSITORIES)) {
+    const file = join(models, `${name}.gguf`);
+    if (existsSync(file)) continue;
+    mkdirSync(models, { recursive: true });
+    run("python3", ["-m", "venv", python]);
+    run(join(python, "bin", "pip"), ["install", "-q", "gguf", "ml_dtypes", "safetensors", "huggingface_hub"]);
+    run(join(python, "bin", "python"), ["scripts/smollm.py", repository, `${file}.new`]);
+    renameSync(`${file}.new`, file);
+  }
   return models;
 }
 
 async function startServer(): Promise<string> {
   provide([{ name: "llama-server", conda: "llama.cpp" }]);
   const [models, port] = [provideModel(), await freePort()];
-  const flags = `--offline --host 127.0.0.1 --port ${port} -np ${SLOTS} -c ${SLOTS * WINDOW} -t 1 --temp 0`;
+  const flags = `--offline --host 127.0.0.1 --port ${port} -np ${SLOTS} -c ${SLOTS * WINDOW} --temp 0`;
   const server = spawn("llama-server", ["--models-dir", models, ...flags.split(" ")], { stdio: "ignore" });
   after(() => server.kill());
   const url = `http://127.0.0.1:${port}`;
@@ -101,7 +104,7 @@ async function delegate(t: test.TestContext, tool: string, args: object, files: 
   const script = story({ Go: [call(tool, args), call("rlm_jobs", { action: "cost" }), "Done."] });
   const w = await world(t, script, {
     files,
-    env: { LLAMA_BASE_URL: seen.url, RLM_CHILD_MODEL: "llama.cpp/smollm", RLM_TIMEOUT: "10m" },
+    env: { LLAMA_BASE_URL: seen.url, RLM_CHILD_MODEL: "llama.cpp/smollm", RLM_TIMEOUT: "20m", RLM_MAX_OUTPUT: "512" },
     // What /llama does for a user.
     extensions: [
       `pi.on("session_start", (_, ctx) => ctx.modelRegistry.refresh({ providers: ["llama.cpp"], allowNetwork: true }));`,
@@ -112,7 +115,8 @@ async function delegate(t: test.TestContext, tool: string, args: object, files: 
   const refused = seen.exchanges.filter(({ status }) => status !== 200);
   t.diagnostic(`requests ${seen.exchanges.length}, refused ${refused.length}, at once ${seen.peak} of ${SLOTS} slots`);
   t.diagnostic(`tokens: ours ${cost.structured.tokens}, the server's ${counted}`);
-  assert.equal(result.structured?.status, "ok", result.text);
+  // A small model may leave some records without a usable answer.
+  assert.ok(result.structured?.status === "ok" || "each" in args, result.text);
   assert.equal(cost.structured.tokens, counted);
   assert.ok(seen.peak <= SLOTS);
   const { results_file } = result.structured;
@@ -123,7 +127,7 @@ async function delegate(t: test.TestContext, tool: string, args: object, files: 
         .split("\n")
         .map((row) => JSON.parse(row))
     : [];
-  return { result: result.structured, rows, refused, peak: seen.peak };
+  return { result: result.structured, rows, refused, peak: seen.peak, requests: seen.exchanges.length };
 }
 
 test("rlm_query", async (t) => {
@@ -151,3 +155,29 @@ test("rlm_map splits a piece that overflows the real window", async (t) => {
     [1, ...rows.map((row) => row.last_line + 1)],
   );
 });
+
+for (const lines of [1, 5, 25]) {
+  test(`rlm_map labels 100 queries in groups of ${lines}`, async (t) => {
+    const [byIntent, random] = [Object.values(Object.groupBy(queries(), ({ intent }) => intent)), seeded(1)];
+    const chosen = byIntent.filter((_, index) => index % 19 === 0).flatMap((all = []) => all.slice(0, 20));
+    const asked = chosen
+      .map((query) => ({ query, place: random() }))
+      .sort((a, b) => a.place - b.place)
+      .map(({ query }) => query);
+    const schema = { enum: [...new Set(chosen.map(({ intent }) => intent))] };
+    const args = { prompt: "Which intent does the bank customer's query have?", model: "llama.cpp/larger", schema };
+    const each = { ...args, file: "queries.csv", each: true, columns: ["text"], lines };
+    const { rows, requests } = await delegate(t, "rlm_map", each, { "queries.csv": asCsv(asked) });
+    const [right, failed] = [
+      rows.filter(({ record, value }) => value === record.category),
+      rows.filter(({ error }) => error),
+    ];
+    t.diagnostic(
+      `right ${right.length}, without an answer ${failed.length}, of ${rows.length}, in ${requests} requests`,
+    );
+    assert.deepEqual(
+      rows.map(({ record }) => record.text),
+      asked.map(({ text }) => text),
+    );
+  });
+}

@@ -1,5 +1,4 @@
-// Runs one of the project's TypeScript scripts on a fresh checkout. It installs the dependencies,
-// among them a Node that is new enough for Pi, so this file alone has to run on any Node.
+// Runs one of the project's TypeScript scripts on a fresh checkout, once it has installed the dependencies.
 
 import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
@@ -8,7 +7,6 @@ import { fileURLToPath } from "node:url";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const modules = join(root, "node_modules");
-const node = join(modules, "node", "bin", process.platform === "win32" ? "node.exe" : "node");
 
 /** @type {(command: string, args: string[], options: import("node:child_process").SpawnSyncOptions) => void} */
 const run = (command, args, options) => {
@@ -22,12 +20,8 @@ const installed = join(modules, ".installed-lock.json");
 if (!existsSync(installed) || readFileSync(installed, "utf8") !== lock) {
   const shell = process.platform === "win32";
   run("npm", ["ci", "--include=dev", "--loglevel=error"], { cwd: root, stdio: ["ignore", 2, 2], shell });
-  if (!existsSync(node)) {
-    // Install scripts are turned off, and the package `node` gets its program with one.
-    run("npm", ["rebuild", "node", "--ignore-scripts=false"], { cwd: root, stdio: ["ignore", 2, 2], shell });
-  }
   writeFileSync(installed, lock);
 }
 
 const PATH = [join(modules, ".bin"), join(root, ".tools", "bin"), process.env.PATH].join(delimiter);
-run(node, process.argv.slice(2), { stdio: "inherit", env: { ...process.env, PATH } });
+run(process.execPath, process.argv.slice(2), { stdio: "inherit", env: { ...process.env, PATH } });

@@ -1,4 +1,4 @@
-"""Downloads a small Llama-style model and writes it as GGUF, for scripts/llama.ts.
+"""Downloads a small Llama-style model and writes it as GGUF with 8-bit weights, for scripts/llama.ts.
 
 llama.cpp's full converter needs PyTorch. This one architecture needs only its `gguf` library.
 Usage: smollm.py REPOSITORY OUTPUT
@@ -46,8 +46,9 @@ for name, tensor in load_file(source / "model.safetensors").items():
         # Transformers rotates the two halves of a head; llama.cpp rotates neighbouring pairs.
         halves = tensor.reshape(rotated_heads, 2, -1, tensor.shape[1])
         tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
-    dtype = numpy.float32 if tensor.ndim == 1 else numpy.float16
-    writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), tensor.astype(dtype))
+    kind = gguf.GGMLQuantizationType.F32 if tensor.ndim == 1 else gguf.GGMLQuantizationType.Q8_0
+    stored = gguf.quants.quantize(tensor.astype(numpy.float32), kind)
+    writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored, raw_dtype=kind)
 
 writer.write_header_to_file()
 writer.write_kv_data_to_file()

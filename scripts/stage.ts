@@ -23,7 +23,7 @@ const COMMANDS = ["query", "map", "cost", "sessions", "cleanup"];
 const { values: flags } = parseArgs({ options: { prebuilt: { type: "string" }, out: { type: "string" } } });
 const source = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
 const { version, license, repository, description, keywords } = source;
-const engines = { node: ">=22.19.0" };
+const engines = { node: ">=26.0.0" };
 
 function stop(message: string): never {
   console.error(message);

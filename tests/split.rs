@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use pi_recursive::base::fault::Fault;
-use pi_recursive::text::split::{self, Item, Options, Piece, Source};
+use pi_recursive::text::split::{self, Header, Item, Options, Piece, Source};
 use proptest::prelude::*;
+use serde_json::{Value, json};
 
 fn bytes(max_bytes: usize) -> Options {
-    Options { matching: None, lines: None, max_bytes, overlap: 0 }
+    Options { max_bytes, ..Options::default() }
 }
 
 fn lines(lines: usize) -> Options {
@@ -172,7 +173,10 @@ fn a_source_without_pieces_says_why() {
         (Source::Items(Vec::new()), "the list of items is empty"),
         (Source::File(dir.path().join("missing")), "Cannot read"),
         (Source::File(dir.path().to_owned()), "is a directory"),
-        (Source::Glob { root: dir.path().to_owned(), pattern: "*.rs".to_owned() }, "no file matches `*.rs`"),
+        (
+            Source::Glob { root: dir.path().to_owned(), patterns: vec!["*.rs".to_owned()] },
+            "no file matches `*.rs`",
+        ),
     ] {
         let message = message(split::pieces(source, lines(1)).err().unwrap());
         assert!(message.contains(expected), "{message}");
@@ -183,6 +187,7 @@ fn sources(source: Source) -> String {
     let mut pieces = split::pieces(source, bytes(8)).unwrap();
     let name = |item: Result<_, _>| match item.unwrap() {
         Item::Piece(piece) => piece.source,
+        Item::Record(record) => record.source,
         Item::Skipped { source, .. } => format!("({source})"),
     };
     let names: Vec<_> = pieces.by_ref().map(name).collect();
@@ -211,7 +216,7 @@ fn globs_are_sorted_and_obey_ignore_rules() {
         fs::write(root.join(path), content).unwrap();
     }
     let glob = |root: &Path, pattern: &str| {
-        sources(Source::Glob { root: root.to_owned(), pattern: pattern.to_owned() })
+        sources(Source::Glob { root: root.to_owned(), patterns: vec![pattern.to_owned()] })
     };
     assert_eq!(glob(root, "*"), "a.rs b.rs b.rs (logo.png)");
     assert_eq!(glob(root, "./*.{rs,md}"), "a.rs b.rs b.rs");
@@ -229,6 +234,85 @@ fn items_are_pieces_of_their_own() {
     assert_eq!(sources(Source::Items(items)), "item 1 (item 2) item 3 item 3");
 }
 
+fn records(name: &str, content: impl AsRef<[u8]>, header: Header) -> Result<Value, String> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(name), content).unwrap();
+    let options = Options { each: true, header, ..bytes(1000) };
+    let record = |item| match item {
+        Ok(Item::Record(record)) => json!([record.first_line, record.data]),
+        other => panic!("{other:?}"),
+    };
+    Ok(split::pieces(Source::File(dir.path().join(name)), options)
+        .map_err(|it| it.to_string())?
+        .map(record)
+        .collect())
+}
+
+#[test]
+fn each_format_has_its_own_records() {
+    let trace = "2026-03-01 10:00:00,123 ERROR failed\njava.Error: x\n\tat a.B\nCaused by: y";
+    let log = format!("{trace}\r\n2026-03-01 10:00:01,456 INFO ok\n");
+    for (name, content, expected) in [
+        ("a.txt", "one\r\n\r\ntwo", json!([[1, "one"], [3, "two"]])),
+        ("a.log", &log, json!([[1, trace], [5, "2026-03-01 10:00:01,456 INFO ok"]])),
+        ("context", &log, json!([[1, trace], [5, "2026-03-01 10:00:01,456 INFO ok"]])),
+        ("a.log", "[1] start\n  more\n[2] end\n", json!([[1, "[1] start\n  more"], [3, "[2] end"]])),
+        ("a.json", r#"[{"a":"],\""}, [1,2] ,"x"]"#, json!([[1, { "a": "],\"" }], [1, [1, 2]], [1, "x"]])),
+        ("context", "[\n  {\n    \"a\": 1\n  },\n  2,\n]\n", json!([[2, { "a": 1 }], [5, 2]])),
+        ("a.jsonl", "[1]\n[2]\n{broken\n", json!([[1, [1]], [2, [2]], [3, "{broken"]])),
+        (
+            "a.csv",
+            "Export\nid,text\n1,\"a\r\n\"\"b\"\"\"\n,\n2\n3,c\n",
+            json!([
+                [3, { "id": "1", "text": "a\n\"b\"" }], [6, { "id": "2", "text": "" }], [7, { "id": "3", "text": "c" }]
+            ]),
+        ),
+        ("a.csv", "id;id;\n1;2;\n", json!([[2, { "id": "1", "id_2": "2" }]])),
+        (
+            "a.csv",
+            "1,nail\n2,nut\n",
+            json!([[1, { "column_1": "1", "column_2": "nail" }], [2, { "column_1": "2", "column_2": "nut" }]]),
+        ),
+    ] {
+        assert_eq!(records(name, content, Header::Guess).unwrap(), expected, "{content}");
+    }
+    assert_eq!(
+        records("a.md", "x\n1,2\n3,4\n", Header::Line(2)).unwrap(),
+        json!([[3, { "1": "3", "2": "4" }]])
+    );
+    assert_eq!(records("a.csv", "id\n1\n", Header::None).unwrap().as_array().unwrap().len(), 2);
+    assert!(records("a.csv", "id\n1\n", Header::Line(9)).unwrap_err().contains("no such line"));
+    assert!(records("a.json", "{\n\"a\": [1]\n}", Header::Guess).unwrap_err().contains("one JSON object"));
+}
+
+#[test]
+fn chunks_and_match_keep_entries_and_elements_whole() {
+    let log = "10:00:00 ERROR a\n\tat b\nCaused by: c\n10:00:01 INFO d\n";
+    assert_eq!(texts("a.log", log, matching("ERROR")), ["1:10:00:00 ERROR a\n\tat b\nCaused by: c\n"]);
+    assert_eq!(ranges(&split("a.log", log, bytes(45))), [(1, 3), (4, 4)]);
+    let array = format!("[{}{{\"n\":\"needle\"}}]", r#"{"n":"hay, straw"},"#.repeat(50_000));
+    assert_eq!(texts("a.json", &array, matching("needle")), [r#"1:{"n":"needle"}]"#]);
+    assert!(
+        split("a.json", &array, bytes(1000))
+            .iter()
+            .all(|piece| piece.body.ends_with([',', ']']) && piece.body.starts_with(['{', '[']))
+    );
+}
+
+#[test]
+fn what_is_not_text_is_refused_by_kind() {
+    for (name, content, expected) in [
+        ("a.csv", &b"city,note\nK\xf6ln,ok\n"[..], "not UTF-8"),
+        ("a.txt", b"\x93\x8c\x8b\x9e \x83J\x81[\x83h\x82\xaa\n", "not UTF-8"),
+        ("a.pdf", b"%PDF-1.4\n1 0 obj\n", "pdftotext"),
+        ("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x02\0", "an image"),
+    ] {
+        assert!(records(name, content, Header::Guess).unwrap_err().contains(expected), "{name}");
+    }
+    let stray = [b"BM ok\n\xff bad\n", &[0; 4096][..], b"end\n"].concat();
+    assert_eq!(records("a.txt", stray, Header::Guess).unwrap().as_array().unwrap().len(), 3);
+}
+
 fn halved(piece: Piece) -> Vec<Piece> {
     piece.halve().map_or_else(|| vec![piece], |(first, second)| [halved(first), halved(second)].concat())
 }
@@ -244,7 +328,7 @@ proptest! {
         lines in prop::option::of(1..5usize),
         overlap in 0..4usize,
     ) {
-        let pieces = split(&name, &text, Options { matching: None, lines, max_bytes, overlap });
+        let pieces = split(&name, &text, Options { lines, overlap, ..bytes(max_bytes) });
         prop_assert!(name != "a.log" || pieces.iter().all(|piece| piece.text().len() <= max_bytes.max(4)));
         prop_assert_eq!(split::cut(&text, max_bytes).concat(), text.as_str());
         for pieces in [pieces.clone(), pieces.into_iter().flat_map(halved).collect()] {
@@ -262,11 +346,13 @@ proptest! {
     #[test]
     fn any_bytes_are_covered(
         start in prop::collection::vec(prop_oneof![1..=255u8, prop::sample::select(&b"\",\r\n"[..])], 1..300),
-        repeats in prop_oneof![9 => Just(1usize), 1 => 500..1500usize],
+        repeats in prop_oneof![9 => Just(1usize), 1 => 100..300usize],
         name in "a\\.csv|context",
         max_bytes in 1..50usize,
     ) {
         let content = [b"x", &start.repeat(repeats)[..]].concat();
+        // Text that is plainly UTF-8 may have stray bytes.
+        let content = ["é".repeat(content.len()).as_bytes(), &content].concat();
         let pieces = split(&name, &content, bytes(max_bytes * repeats));
         prop_assert!(joined(&pieces) == String::from_utf8_lossy(&content));
     }

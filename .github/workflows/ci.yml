@@ -20,13 +20,13 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
-          node-version: 24
+          node-version: 26
       # The tests fetch jj and their other programs from conda-forge.
       - uses: mamba-org/setup-micromamba@v2
       - name: Install Rust
         run: |
-          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-          rustup default 1.95
+          rustup toolchain install 1.100 --profile minimal --component clippy,rustfmt
+          rustup default 1.100
       - uses: Swatinem/rust-cache@v2
       - if: github.event_name == 'schedule'
         name: Take the newest Pi
@@ -45,7 +45,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Install Rust
         run: |
-          rustup toolchain install 1.95 --profile minimal
-          rustup default 1.95
+          rustup toolchain install 1.100 --profile minimal
+          rustup default 1.100
       - uses: Swatinem/rust-cache@v2
       - run: cargo check --locked

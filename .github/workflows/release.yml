@@ -23,8 +23,8 @@ jobs:
           # The image's glibc (2.28) is the oldest that the package runs on. Node asks for the same.
           - { platform: linux-x64-gnu, runner: ubuntu-24.04, image: "almalinux:8" }
           - { platform: linux-arm64-gnu, runner: ubuntu-24.04-arm, image: "almalinux:8" }
-          - { platform: linux-x64-musl, runner: ubuntu-24.04, image: "node:24-alpine" }
-          - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, image: "node:24-alpine" }
+          - { platform: linux-x64-musl, runner: ubuntu-24.04, image: "node:26-alpine" }
+          - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, image: "node:26-alpine" }
           - { platform: darwin-x64, runner: macos-15-intel }
           - { platform: darwin-arm64, runner: macos-15 }
           - { platform: win32-x64-msvc, runner: windows-2025 }
@@ -35,7 +35,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
-          node-version: 24
+          node-version: 26
       - if: ${{ !matrix.image }}
         name: Build
         shell: bash
@@ -58,7 +58,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
-          node-version: 24
+          node-version: 26
       - uses: actions/download-artifact@v5
         with:
           pattern: "{linux,darwin,win32}-*"
@@ -83,7 +83,7 @@ jobs:
     steps:
       - uses: actions/setup-node@v5
         with:
-          node-version: 24
+          node-version: 26
       - uses: actions/download-artifact@v5
         with:
           name: packages

@@ -1,6 +1,7 @@
 /** A child as a Pi session in this process. It loads nothing from disk: all that it has is the top agent's. */
 
-import type { AssistantMessage, Context, Message, ToolResultMessage } from "@earendil-works/pi-ai";
+import { readFile } from "node:fs/promises";
+import type { AssistantMessage, Context, ImageContent, Message, ToolResultMessage } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Handles } from "./handles.ts";
@@ -36,6 +37,7 @@ export class Child {
   private session?: Pi.AgentSession;
   /** The start of its first message, until that is sent. */
   private opening = "";
+  private images: ImageContent[] = [];
   private answers: AssistantMessage[] = [];
   /** The results of the latest answer's tool calls. */
   private results: ToolResultMessage[] = [];
@@ -82,6 +84,8 @@ export class Child {
     this.session = session;
     this.applyHooks(session);
     this.opening = setup.opening;
+    if (setup.image)
+      this.images = [{ type: "image", data: await readFile(setup.image[0], "base64"), mimeType: setup.image[1] }];
     const { transformContext } = session.agent;
     const finish = setup.bare ? withToolsOfHistory : this.promptFinisher(session);
     session.agent.transformContext = async (given, signal) => {
@@ -91,8 +95,12 @@ export class Child {
     session.subscribe((event) => {
       if (event.type === "message_start" && event.message.role === "user" && this.opening) {
         // Pi takes a prompt only as one text, and a cache entry can end only where a block does.
+        const images = Array.from(event.message.content as ImageContent[]).filter(({ type }) => type === "image");
         const texts = [this.opening, contentText(event.message.content, "").slice(this.opening.length)];
-        [event.message.content, this.opening] = [texts.map((text) => ({ type: "text", text })), ""];
+        [event.message.content, this.opening] = [
+          [...texts.map((text) => ({ type: "text" as const, text })), ...images],
+          "",
+        ];
       }
       if (event.type === "message_end" && event.message.role === "assistant") {
         this.answers.push(event.message);
@@ -111,7 +119,11 @@ export class Child {
 
   async turn(message: string): Promise<P.Reply> {
     this.answers = [];
-    if (!this.aborted) await this.session?.prompt(this.opening + message, { expandPromptTemplates: false });
+    if (!this.aborted)
+      await this.session?.prompt(this.opening + message, {
+        expandPromptTemplates: false,
+        images: this.images.splice(0),
+      });
     const replies = this.answers.map((answer) => this.parts.meter.reply(answer));
     let last = replies.at(-1) ?? { text: "", stop: "aborted", error: null };
     if (last.stop === "done" && this.results.length > 0) {

@@ -2,7 +2,7 @@
 
 import type { Message, ModelThinkingLevel } from "@earendil-works/pi-ai";
 import { clampThinkingLevel } from "@earendil-works/pi-ai";
-import type { Meter } from "./meter.ts";
+import type { Meter, MeteredOptions } from "./meter.ts";
 import { assistantMessage, type Models } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import type { Inherited } from "./top-agent.ts";
@@ -31,7 +31,8 @@ export class Completions {
     // Some providers require a session, and others remember by it which transport works.
     const sessionId = `${top.request?.options.sessionId}-${command.child}`;
     const controller = new AbortController();
-    const options = {
+    const options: MeteredOptions = {
+      outgrown: command.outgrown,
       timeoutMs,
       transport,
       thinkingBudgets,

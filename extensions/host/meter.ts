@@ -29,6 +29,8 @@ type Parts = Handles<"pi" | "core" | "internals" | "reportUnsupported"> & { mode
 type Request = Required<Parameters<Stream>>;
 /** The stream that gets the partial answers of all attempts. */
 type Output = { stream: AssistantMessageEventStream; started?: boolean };
+/** With `outgrown`, a cut-off answer is not asked for again here, because the addon decides when. */
+export type MeteredOptions = SimpleStreamOptions & { outgrown?: number | null };
 type RequestHooks = SimpleStreamOptions & { transformHeaders?: unknown };
 
 export function endStream(stream: AssistantMessageEventStream, message: AssistantMessage): AssistantMessageEventStream {
@@ -41,6 +43,7 @@ export function endStream(stream: AssistantMessageEventStream, message: Assistan
 export class Meter {
   private readonly parts: Parts;
   private readonly refusals = new WeakMap<AssistantMessage, string>();
+  private readonly outgrownCaps = new WeakMap<AssistantMessage, number>();
   private readonly overflows = new WeakSet<AssistantMessage>();
   /** By model, the service tier that its last payload asked for. */
   private readonly tiers = new Map<string, string | null>();
@@ -82,10 +85,15 @@ export class Meter {
   }
 
   reply(message: AssistantMessage): P.Reply {
-    const refusal = this.refusals.get(message);
+    const [refusal, outgrown] = [this.refusals.get(message), this.outgrownCaps.get(message)];
     const text = contentText(message.content, "");
     const stop = this.overflows.has(message) ? "overflow" : stopOf(message);
-    return { text, stop: refusal ? "refused" : stop, error: refusal ?? message.errorMessage ?? null };
+    return {
+      text,
+      stop: refusal ? "refused" : stop,
+      error: refusal ?? message.errorMessage ?? null,
+      ...(outgrown && { outgrown }),
+    };
   }
 
   private async send(agent: string, [model, context, options]: Request, out?: Output): Promise<AssistantMessage> {
@@ -99,7 +107,8 @@ export class Meter {
     const request = models.request(model, context, options, await models.slotsOf(model));
     const name = `${model.provider}/${model.id}`;
     let cutOff: AssistantMessage | undefined;
-    for (let outgrown: number | null = null; ; ) {
+    const given = (options as MeteredOptions).outgrown;
+    for (let outgrown = given ?? null; ;) {
       request.tier = this.tiers.get(name) ?? null;
       const permit = await this.reserve(agent, request, outgrown, out && options.signal);
       if ("refusal" in permit) {
@@ -133,6 +142,10 @@ export class Meter {
       if (isMisquoted) continue;
       if (sequel?.do === "overflow") this.overflows.add(message);
       if (!sequel || sequel.do === "overflow") return message;
+      if (sequel.do === "raise" && given !== undefined) {
+        this.outgrownCaps.set(message, sequel.cap);
+        return message;
+      }
       if (sequel.do === "raise") [outgrown, cutOff] = [sequel.cap, { ...message, usage: noUsage() }];
     }
   }

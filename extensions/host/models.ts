@@ -36,6 +36,7 @@ export class Models {
       maxTokens: model.maxTokens ?? 0,
       rates: cost ? [cost, ...(cost.tiers ?? []), ...fallbacks.flatMap((it) => it.cost ?? [])] : [],
       priceSources: this.internals.priceSources(model),
+      takesImages: model.input?.includes("image") ?? false,
       subscription: this.internals.modelRuntime.isUsingSubscription(provider),
     };
   }

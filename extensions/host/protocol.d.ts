@@ -60,7 +60,7 @@ thinking: string, contextWindow: number, maxTokens: number,
 /**
  * The base rates, then those of tiers and of the models that the provider may fall back on.
  */
-rates: Array<Rates>, priceSources: PriceSources, subscription: boolean, };
+rates: Array<Rates>, priceSources: PriceSources, subscription: boolean, takesImages: boolean, };
 
 /**
  * A model request that is about to leave.
@@ -122,7 +122,11 @@ export type Cost = { input: Usd, output: Usd, cacheRead: Usd, cacheWrite: Usd, t
  */
 export type Usage = { input: number, output: number, cacheRead: number, cacheWrite: number, totalTokens: number, cost: Cost, };
 
-export type Command = { "do": "resolve", pattern: string, provider: string | null, thinking: string, } | { "do": "turn", child: ChildId, setup: Setup | null, message: string, } | { "do": "complete", child: ChildId, model: Model, system: string, messages: Array<Array<string>>, } | { "do": "send", agent: ChildId, text: string, wake: boolean, } | { "do": "abort", child: ChildId, } | { "do": "close", child: ChildId, } | { "do": "tool", agent: ChildId,
+export type Command = { "do": "resolve", pattern: string, provider: string | null, thinking: string, } | { "do": "turn", child: ChildId, setup: Setup | null, message: string, } | { "do": "complete", child: ChildId, model: Model, system: string, messages: Array<Array<string>>,
+/**
+ * The cap that cut off the last attempt.
+ */
+outgrown: number | null, } | { "do": "send", agent: ChildId, text: string, wake: boolean, } | { "do": "abort", child: ChildId, } | { "do": "close", child: ChildId, } | { "do": "tool", agent: ChildId,
 /**
  * Without one, the agent's latest shell call serves.
  */
@@ -153,6 +157,10 @@ section: string, bare: boolean,
  */
 opening: string,
 /**
+ * A file that goes with the first message, and its media type.
+ */
+image: [string, string] | null,
+/**
  * Continued if it exists.
  */
 transcript: string | null,
@@ -166,7 +174,11 @@ export type Stop = "done" | "length" | "overflow" | "blocked" | "transient" | "e
 /**
  * How a model's turn ended.
  */
-export type Reply = { text: string, stop: Stop, error: string | null, };
+export type Reply = { text: string, stop: Stop, error: string | null,
+/**
+ * For `Complete`: the cap that cut the answer off, if a higher one may help.
+ */
+outgrown?: number, };
 
 /**
  * Who calls a tool, and what the top agent has at that moment.

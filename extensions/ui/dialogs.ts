@@ -23,7 +23,7 @@ export async function editLimits(handles: Handles<"pi" | "ctx" | "core">): Promi
     const rows = limits.map(({ key, value }) => `${key.padEnd(13)}${value}`);
     const limit = limits[rows.indexOf((await ctx.ui.select("Limits for this session", rows)) ?? "")];
     if (!limit) return;
-    for (let title = `${limit.key}, now ${limit.value}`; ; ) {
+    for (let title = `${limit.key}, now ${limit.value}`; ;) {
       const value = await ctx.ui.input(`${title}\n${limit.meaning}`);
       try {
         if (value?.trim()) setLimit(handles, limit.key, value);

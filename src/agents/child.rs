@@ -22,6 +22,7 @@ use crate::base::spend::Spend;
 use crate::base::threads::{blocking, catch_panic};
 use crate::base::{processes, socket};
 use crate::budget::{ExpectedRequests, Model, Prefix};
+use crate::text::kind::NotText;
 use crate::text::schema::{Review, Schema};
 
 /// How long a stopped session may take to hand over its partial answer. The adapter gives up on
@@ -222,10 +223,28 @@ impl Child {
     async fn open(&self, prompt: &str) -> Result<Reply, Failure> {
         let (supervisor, node, spec) = (&self.supervisor, &self.node, &self.spec);
         let bare = node.tool_set.access == Access::None;
-        let context = match node.context.clone().filter(|_| spec.show_context) {
-            Some(context) if context.inline().is_some() || !bare => context.inline().map(str::to_owned),
-            Some(context) => Some(blocking(move || context.read()).await?),
+        let shown = node.context.clone().filter(|_| spec.show_context);
+        let not_text = match shown.clone() {
+            Some(context) if context.inline().is_some() => context.not_text(),
+            Some(context) => blocking(move || Ok::<_, Fault>(context.not_text())).await?,
             None => None,
+        };
+        let (context, image) = match (shown, &not_text) {
+            (Some(file), Some(NotText::Image { mime })) if bare && spec.model.takes_images => {
+                (None, Some((file.file(&supervisor.config.scratch)?.to_owned(), *mime)))
+            }
+            (_, Some(NotText::Image { .. })) if bare => {
+                let cause = format!("The context is an image, and {} takes none", spec.model.name());
+                return Err(Fault::new(cause).with_fix("Choose another model.").into());
+            }
+            (_, Some(why)) if bare => {
+                return Err(Fault::new(format!("The context cannot be sent: {why}")).into());
+            }
+            (None, _) | (_, Some(_)) => (None, None),
+            (Some(context), None) if context.inline().is_some() || !bare => {
+                (context.inline().map(str::to_owned), None)
+            }
+            (Some(context), None) => (Some(blocking(move || context.read()).await?), None),
         };
         let section = match bare {
             true => TOOLLESS_PROMPT.to_owned(),
@@ -234,6 +253,7 @@ impl Child {
         let first = FirstMessage {
             prompt,
             context: context.as_deref(),
+            not_text,
             schema: spec.schema.as_deref(),
             fork_section: spec.fork.as_ref().map(|_| section.as_str()),
         };
@@ -246,6 +266,7 @@ impl Child {
             section,
             bare,
             opening,
+            image,
             transcript: node.record.lock().transcript.clone(),
             fork: spec.fork.clone(),
         };

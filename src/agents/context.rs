@@ -16,9 +16,14 @@ use crate::base::fault::Fault;
 use crate::base::home;
 use crate::base::scratch::Scratch;
 use crate::text;
+use crate::text::kind::{self, NotText};
 
 /// Up to this size, a context is also placed in the child's first message.
 pub const INLINE_BYTES: u64 = 16 * 1024;
+
+const PROBED: usize = 128 << 10;
+/// More than any window takes. A packed file may hold far more.
+const MOST_READ: u64 = 128 << 20;
 
 pub struct Context {
     pub path: PathBuf,
@@ -63,7 +68,24 @@ impl Context {
     }
 
     pub fn read(&self) -> io::Result<String> {
-        self.text.clone().map_or_else(|| text::read(&self.path), Ok)
+        self.text
+            .clone()
+            .map_or_else(|| text::read_from(text::unpacked(File::open(&self.path)?)?.take(MOST_READ)), Ok)
+    }
+
+    /// Why it cannot be put into a message as text, if it cannot. It blocks.
+    pub fn not_text(&self) -> Option<NotText> {
+        let mut start = Vec::new();
+        match &self.text {
+            Some(text) => start.extend(text.bytes().take(PROBED)),
+            None => drop(
+                text::unpacked(File::open(&self.path).ok()?)
+                    .ok()?
+                    .take(PROBED as u64)
+                    .read_to_end(&mut start),
+            ),
+        }
+        kind::check(&start, ["csv", "tsv"].contains(&text::extension(&self.path).as_str())).err()
     }
 
     /// Makes sure that the file exists.

@@ -6,6 +6,7 @@ use super::Node;
 use super::context::Context;
 use crate::base::record::Access;
 use crate::budget::{Account, Billing, Limit};
+use crate::text::kind::NotText;
 use crate::text::schema::Schema;
 
 /// Text from a file, set off from the task.
@@ -19,6 +20,8 @@ pub struct FirstMessage<'a> {
     pub prompt: &'a str,
     /// The context, if it goes into the message.
     pub context: Option<&'a str>,
+    /// Why the context is not text, if it is not.
+    pub not_text: Option<NotText>,
     pub schema: Option<&'a Schema>,
     /// A fork keeps its parent's system prompt and tools, so here it is told what its own would say.
     pub fork_section: Option<&'a str>,
@@ -69,6 +72,9 @@ impl FirstMessage<'_> {
         if let Some(Context { path, bytes, .. }) = node.context.as_deref() {
             let shown = if self.context.is_some() { ", shown above" } else { "" };
             write!(message, " $CONTEXT is {} ({bytes} bytes{shown}).", path.display()).ok();
+            if let Some(why @ (NotText::Document { .. } | NotText::Encoding)) = &self.not_text {
+                write!(message, " Note that {why}.").ok();
+            }
         }
         message + "</rlm>"
     }

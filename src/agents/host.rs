@@ -46,7 +46,14 @@ pub enum Command {
     /// Runs a child's session until it is idle, creating it from `setup` first. Replies with a `Reply`.
     Turn { child: ChildId, setup: Option<Box<Setup>>, message: String },
     /// Makes one model call for a map, with no session. Each message is a list of blocks. Replies with a `Reply`.
-    Complete { child: ChildId, model: Model, system: String, messages: Vec<Vec<String>> },
+    Complete {
+        child: ChildId,
+        model: Model,
+        system: String,
+        messages: Vec<Vec<String>>,
+        /// The cap that cut off the last attempt.
+        outgrown: Option<u64>,
+    },
     /// Puts a message into an agent's conversation. Replies with whether the agent took it.
     Send { agent: ChildId, text: String, wake: bool },
     /// Stops a child's requests and tools.
@@ -92,6 +99,8 @@ pub struct Setup {
     pub bare: bool,
     /// The start of the first message, which siblings may share. It is sent as a block of its own.
     pub opening: String,
+    /// A file that goes with the first message, and its media type.
+    pub image: Option<(PathBuf, &'static str)>,
     /// Continued if it exists.
     pub transcript: Option<PathBuf>,
     /// The agent whose conversation the child starts from.
@@ -125,6 +134,9 @@ pub struct Reply {
     pub text: String,
     pub stop: Stop,
     pub error: Option<String>,
+    /// For `Complete`: the cap that cut the answer off, if a higher one may help.
+    #[cfg_attr(test, ts(optional))]
+    pub outgrown: Option<u64>,
 }
 
 impl Reply {

@@ -1,7 +1,5 @@
 //! How a child or a map ended, and the text that says so, cut to what its parent's window can take.
 
-use std::path::PathBuf;
-
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -83,8 +81,11 @@ pub struct Outcome {
 
 #[derive(Debug, Clone)]
 pub struct MapResult {
-    pub results_file: PathBuf,
     pub preview: String,
+    /// Whether the answer is the rows of `sql`, as JSON lines.
+    pub has_rows: bool,
+    /// What the whole map would cost, after a sample.
+    pub projected: Option<Usd>,
 }
 
 impl Outcome {
@@ -117,8 +118,12 @@ impl Outcome {
         if let Some(progress) = record.progress {
             (result["total"], result["ok"]) = (progress.total.into(), progress.ok.into());
             (result["failed"], result["skipped"]) = (progress.failed.into(), progress.skipped.into());
-            result["results_file"] =
-                json!(self.map.as_ref().map(|map| map.results_file.clone()).unwrap_or_default());
+            result["results_file"] = json!(record.results_file.clone().unwrap_or_default());
+            result["reused"] = progress.reused.into();
+            let rows =
+                || self.answer.lines().map(serde_json::from_str::<Value>).collect::<Result<Value, _>>().ok();
+            optional.push(("rows", self.map.as_ref().filter(|map| map.has_rows).and_then(|_| rows())));
+            optional.push(("projected_usd", self.map.as_ref().and_then(|map| Some(json!(map.projected?)))));
             optional.push(("answer", (!self.answer.is_empty()).then(|| json!(self.answer))));
         } else {
             (result["answer"], result["tokens"]) = (json!(self.answer), spend.tokens.into());
@@ -197,9 +202,18 @@ impl Outcome {
         }
         if !self.answer.is_empty() {
             let label = if self.failure.is_some() { "The answer so far:\n" } else { "" };
-            parts.push(format!("{label}{}", config.fit(&self.answer, room, &format!("{}.txt", record.id))));
+            parts.push(format!(
+                "{label}{}",
+                config.fit(
+                    self.answer.trim_end_matches(|it| it == '\n' && self.map.is_some()),
+                    room,
+                    &format!("{}.txt", record.id)
+                )
+            ));
         } else if self.failure.is_none() && self.map.is_none() && self.notes.is_empty() {
             parts.push("(The child gave no answer.)".to_owned());
+        } else if self.failure.is_none() && self.map.as_ref().is_some_and(|map| map.has_rows) {
+            parts.push("(sql gave no rows.)".to_owned());
         }
         if let Some(MapResult { preview, .. }) = &self.map {
             parts.push(preview[..preview.floor_char_boundary(room.max(1024))].to_owned());

@@ -54,7 +54,7 @@ pub struct Progress {
     pub total: u64,
     pub ok: u64,
     pub failed: u64,
-    /// Pieces among `ok` that an earlier, unfinished map had paid for.
+    /// Those among `ok` that an earlier map, or an equal record, had paid for.
     pub reused: u64,
     /// Files that became no piece: binary, unreadable, or denied by a gate.
     #[serde(default)]
@@ -93,6 +93,9 @@ pub struct Record {
     pub change: Option<ChangeRef>,
     /// Set for a map.
     pub progress: Option<Progress>,
+    /// Where a map writes its rows.
+    #[serde(default)]
+    pub results_file: Option<PathBuf>,
     /// The changes of a map's pieces.
     pub piece_changes: Vec<ChangeId>,
 }
@@ -129,10 +132,8 @@ pub enum Event {
     Changed(Box<Record>),
     /// A request was settled. `child` is `None` for a metered top agent.
     Spent { child: Option<ChildId>, model: String, spend: Spend },
-    /// A map's piece was answered. `map_key` names the map, and `key` the piece.
-    Answered { map_key: [u8; 32], key: [u8; 32], answer: String },
-    /// A map finished, so its answers need not be kept for a repeat.
-    MapFinished { map_key: [u8; 32] },
+    /// A map's piece or record was answered.
+    Answered { key: [u8; 32], answer: String },
 }
 
 pub fn now_ms() -> u64 {

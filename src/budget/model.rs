@@ -51,6 +51,7 @@ pub struct Model {
     pub rates: Vec<Rates>,
     pub price_sources: PriceSources,
     pub subscription: bool,
+    pub takes_images: bool,
 }
 
 /// Where a model's rates can have come from. Pi fills in zeros when nobody stated them.
@@ -124,6 +125,12 @@ impl Model {
         let Rates { input, cache_read, cache_write, .. } = self.base_rates();
         // The catalogue has a price of zero where there is no cache.
         per_token(if cache_read > 0.0 { input.max(cache_write) - cache_read } else { 0.0 }).times(tokens)
+    }
+
+    /// What `tokens` cost less when they are read from the cache than at the usual price.
+    pub fn cache_read_saving(&self, tokens: u64) -> Usd {
+        self.cache_saving(tokens)
+            .min(per_token(self.base_rates().input - self.base_rates().cache_read).times(tokens))
     }
 
     pub fn charges_for_cache_writes(&self) -> bool {

@@ -152,11 +152,17 @@ impl Connection {
             .unwrap_or_else(|_| self.0.config.session.cwd.clone());
         let here = here.strip_prefix(own).unwrap_or(&here).to_string_lossy();
         for (name, base) in [("context_file", &*here), ("file", &here), ("glob", &globset::escape(&here))] {
-            if let Some(Value::String(path)) = call.args.get_mut(name)
-                && !path.starts_with('~')
-                && path != "$CONTEXT"
-            {
-                *path = Path::new(base).join(&path).to_string_lossy().into_owned();
+            let paths = match call.args.get_mut(name) {
+                Some(Value::Array(paths)) => paths.as_mut_slice(),
+                other => other.map(std::slice::from_mut).unwrap_or_default(),
+            };
+            for path in paths {
+                if let Value::String(path) = path
+                    && !path.starts_with('~')
+                    && path != "$CONTEXT"
+                {
+                    *path = Path::new(base).join(&path).to_string_lossy().into_owned();
+                }
             }
         }
     }

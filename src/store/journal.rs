@@ -134,6 +134,6 @@ fn without_text(event: &Event) -> Option<Event> {
             Some(Event::Changed(record))
         }
         Event::Spent { .. } => Some(event.clone()),
-        Event::Answered { .. } | Event::MapFinished { .. } => None,
+        Event::Answered { .. } => None,
     }
 }

@@ -7,6 +7,7 @@
 mod balance_file;
 mod conversations;
 mod journal;
+mod results_table;
 pub mod retention;
 mod runs;
 mod shared_budget;
@@ -22,6 +23,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use self::balance_file::BalanceFile;
 pub use self::journal::{Journal, JournalOutputs};
+pub use self::results_table::{Column, ResultsTable};
 pub use self::runs::Run;
 pub use self::shared_budget::SharedBudget;
 pub use self::tasks::{TaskColumns, TaskRows};

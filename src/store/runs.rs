@@ -53,11 +53,9 @@ fn put_event(db: &Connection, run: &RunId, now: i64, event: &Event) -> Result<()
             let values = params![run.as_str(), child, now, model, tokens, cost, estimate];
             execute(db, "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", values)
         }
-        Event::Answered { map_key, key, answer } => {
-            let values = params![key, map_key, now, answer];
-            execute(db, "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)", values)
+        Event::Answered { key, answer } => {
+            execute(db, "INSERT OR REPLACE INTO pieces VALUES (?, x'', ?, ?)", params![key, now, answer])
         }
-        Event::MapFinished { map_key } => execute(db, "DELETE FROM pieces WHERE scope = ?", params![map_key]),
     }
 }
 
@@ -122,14 +120,10 @@ impl Store {
         Ok(self.db.query_row(select, params![run.as_str(), number as i64], |row| json(row, 0)).optional()?)
     }
 
-    pub fn has_answers(&self) -> Result<bool> {
-        Ok(self.db.query_row("SELECT EXISTS (SELECT 1 FROM pieces)", [], |row| row.get(0))?)
-    }
-
-    /// The answer that a map which ran before the time `before` got for this piece.
-    pub fn answer(&self, key: &[u8; 32], before: u64) -> Result<Option<String>> {
-        let mut select = self.db.prepare_cached("SELECT answer FROM pieces WHERE key = ? AND at <= ?")?;
-        Ok(select.query_row(params![key, before as i64], |row| row.get(0)).optional()?)
+    /// The answer that a map has got for this piece or record, at the time `since` or later.
+    pub fn answer(&self, key: &[u8; 32], since: u64) -> Result<Option<String>> {
+        let mut select = self.db.prepare_cached("SELECT answer FROM pieces WHERE key = ? AND at >= ?")?;
+        Ok(select.query_row(params![key, since as i64], |row| row.get(0)).optional()?)
     }
 
     /// Forgets runs from before `runs_before`, and stored answers from before `answers_before` or

@@ -143,8 +143,8 @@ pub fn hooked_copy(call: &Arc<Call>, scope: &Scope, file: &Path, origin: &Origin
         let hooked = runtime.block_on(scope.within(apply_hooks_to_part(call, origin, line, text)));
         hooked.map_err(Fault::from).flatten().map_err(|fault| io::Error::other(fault.to_string()))
     };
-    let mut source = Hooked::new(text::decoded(File::open(file)?), hooks);
-    let name = Path::new("context").with_extension(file.extension().unwrap_or_default());
+    let mut source = Hooked::new(text::unpacked(File::open(file)?)?, hooks);
+    let name = Path::new("context").with_extension(text::extension(file));
     let mut copy = Context::of_stream(&call.supervisor.config.scratch, &name.to_string_lossy(), &mut source)?;
     copy.rewritten = source.changed;
     if source.changed {

@@ -101,7 +101,7 @@ test("files as people save them give right pieces", async (t) => {
         [name, 3, 3, "c ERROR 3"],
       ]),
   );
-  assert.match(result.text, /Skipped:\nimage\.log \(.*binary/);
+  assert.match(result.text, /Skipped:\nimage\.log \(.*binary.*\nignored\.log \(an ignore rule/);
 });
 
 test("CSV chunks repeat the header and keep quoted records whole; match keeps line numbers", async (t) => {
@@ -142,24 +142,32 @@ test("reduce takes as many rounds as the window needs", async (t) => {
   );
 });
 
-test("a failed piece is stated and stops the reduce; the repeat asks only for it, and a finished map is asked anew", async (t) => {
+test("a failed piece is stated beside what reduce makes of the others, and a repeat pays only for what is new", async (t) => {
   let broken = true;
   const args = { prompt: "Repeat", items: ["1", "2", "3"], schema: { type: "integer" }, reduce: "Add them up" };
   const repeat = (request) => (broken && piece(request) === "2\n" ? "two" : piece(request));
   const w = await world(t, (request) => {
     if (isChild(request)) return request.task.includes("Add them up") ? addAnswers(request) : repeat(request);
     broken = request.turn === 0;
-    return request.turn < 3 ? map(args) : "end";
+    return (
+      [args, args, args, { ...args, reduce: "Add them up now" }, { ...args, fresh: true }].map(map)[request.turn] ??
+      "end"
+    );
   });
-  const [failed, repeated, anew] = (await w.pi("Start")).results;
+  const [failed, repeated, again, reworded, anew] = (await w.pi("Start")).results;
   assert.deepEqual(
     [failed.isError, failed.structured.ok, failed.structured.failed, failed.structured.answer],
-    [true, 2, 1, undefined],
+    [true, 2, 1, "4"],
   );
-  assert.match(failed.text, /^1 of 3 pieces failed, so reduce did not run[\s\S]*Failed:\n.* does not fit the schema/);
+  assert.match(
+    failed.text,
+    /^1 of 3 pieces failed, so the answer leaves them out[\s\S]*Failed:\n.* does not fit the schema/,
+  );
   assert.match(repeated.text, /^6\n\n3 of 3 pieces ok, 0 failed, 2 reused/);
+  for (const { text } of [again, reworded]) assert.match(text, /^6\n\n3 of 3 pieces ok, 0 failed, 3 reused/);
+  assert.match(w.model.asked("Add them up")[0].task, /for="3">[\s\S]*question "Repeat". 1 of 3 pieces failed/);
   assert.match(anew.text, /^6\n\n3 of 3 pieces ok, 0 failed\./);
-  assert.equal(w.model.requests.filter(isChild).length, 5 + 2 + 4);
+  assert.equal(w.model.requests.filter(isChild).length, 6 + 2 + 0 + 1 + 4);
 });
 
 test("a map that cannot fit the budget is refused with the estimate, unless match narrows it", async (t) => {
@@ -186,6 +194,7 @@ test("a map that meets a limit halfway says how much is missing", async (t) => {
   const [{ structured, text }] = (await w.pi("Start", { RLM_MAX_CALLS: "100" })).results;
   assert.deepEqual([structured.status, structured.total, structured.ok, structured.failed], ["budget", 500, 100, 400]);
   assert.match(text, /^Max calls exceeded/);
+  assert.equal(rows(w, { structured }).length, 500);
   assert.equal(w.model.requests.filter(isChild).length, 100);
 });
 
@@ -261,16 +270,4 @@ test("a map that needs more agents than are left is refused before it spends", a
   const w = await world(t, script, { env: { RLM_MAX_AGENTS: "2" } });
   assert.match((await w.pi("Start")).results[0].text, /RLM_MAX_AGENTS.*Nothing was spent/s);
   assert.equal(w.model.asked("Look").length, 0);
-});
-
-test("a finished map leaves alone what an unfinished one with the same prompt has paid for", async (t) => {
-  let failing = true;
-  const [first, other] = [["one", "two"], ["three"]].map((items) => map({ prompt: "Look", items }));
-  const look = (request) => (failing && request.task.includes("two") ? { status: 400 } : "seen");
-  const again = () => {
-    failing = false;
-    return first;
-  };
-  const w = await world(t, story({ Start: [first, other, again], Look: look }));
-  assert.match((await w.pi("Start")).results[2].text, /1 reused/);
 });

@@ -147,7 +147,7 @@ test("npm install -g ypi", async (t) => {
     w.write({ "../old.cjs": 'Object.defineProperty(process.versions, "node", { value: "22.9.0" });' });
     const { code, stderr } = await w.run("ypi", headless("Greet."), { NODE_OPTIONS: `--require=${w.dir}/old.cjs` });
     assert.equal(code, 1);
-    assert.match(stderr, /^ypi cannot start\. Pi needs Node 22\.19\.0 or later, and .* is 22\.9\.0\.\n$/);
+    assert.match(stderr, /^ypi cannot start\. It needs Node 26\.0\.0 or later, and .* is 22\.9\.0\.\n$/);
   });
 
   await t.test("names a missing prebuilt package", async () => {

@@ -256,3 +256,18 @@ export function isChild({ system, messages }: Request): boolean {
   const isFork = messages.some(({ role, text }) => role === "user" && text.includes("a child of the agent above"));
   return isFork || system.includes("all that your parent sees") || system.includes("one step of a larger job");
 }
+
+/** The numbered records in a request of a map with `each`. */
+export function recordsOf({ task }: Request): string[] {
+  const list = task.slice(task.lastIndexOf("<context>\n[1] ") + "<context>".length, -"\n</context>".length);
+  return list
+    .split(/\n\[\d+\] /)
+    .slice(1)
+    .map((record) => record.replaceAll("\n    ", "\n"));
+}
+
+/** A model that answers such a request, with `judge`'s value for each record. */
+export function answerEach(judge: (record: string) => unknown): (request: Request) => string {
+  return (request) =>
+    JSON.stringify(Object.fromEntries(recordsOf(request).map((record, index) => [index + 1, judge(record)])));
+}

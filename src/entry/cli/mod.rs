@@ -10,6 +10,7 @@ mod delegate;
 mod doctor;
 mod jobs;
 mod map;
+mod map_csv;
 mod output;
 mod pi;
 mod query;
@@ -55,7 +56,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Query(query::Args),
-    Map(map::Args),
+    Map(Box<map::Args>),
     Run(run::Args),
     Task(task::Args),
     Branches(branches::Args),
@@ -159,7 +160,7 @@ fn dispatch() -> Result<ExitCode, Fault> {
     };
     match cli.command {
         Command::Query(args) => delegate::run(&args.flags, &args),
-        Command::Map(args) => delegate::run(&args.flags, &args),
+        Command::Map(args) => delegate::run(&args.flags, &*args),
         Command::Run(args) => run::run(args),
         Command::Task(args) => task::run(args),
         Command::Branches(args) => branches::run(args),

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::language::Format;
 use super::{Error, code, markdown};
 use crate::text;
-use crate::text::split::is_binary;
+use crate::text::kind::is_binary;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

@@ -1,6 +1,7 @@
 //! Checks an answer against the JSON Schema that its caller asked for.
 
 mod bounded;
+mod numbered;
 
 use std::sync::Arc;
 
@@ -9,9 +10,10 @@ use serde_json::Value;
 
 use crate::base::fault::Fault;
 use bounded::{Counted, CountedJson};
+pub use numbered::numbered_answers;
 
 /// How often a child may correct an answer that does not fit.
-const REPAIRS: usize = 2;
+pub const REPAIRS: usize = 2;
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const MAX_ANSWER_BYTES: usize = 2 << 20;
@@ -63,6 +65,10 @@ impl Schema {
         Ok(Self { source, validator: validator.into() })
     }
 
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
     /// What the model is told.
     pub fn instruction(&self) -> String {
         format!("Answer with only a JSON value that fits this schema: {}", self.source)
@@ -72,7 +78,7 @@ impl Schema {
     pub fn check(&self, answer: &str) -> Result<Value, Mismatch> {
         let answer = answer.trim();
         check_size(answer.len(), MAX_ANSWER_BYTES).map_err(Mismatch)?;
-        let value = embedded(answer).and_then(|value| check_depth(&value).map(|()| Arc::new(value)));
+        let value = embedded::<Value>(answer).and_then(|value| check_depth(&value).map(|()| Arc::new(value)));
         if let Ok(value) = &value
             && self.accepts(value.clone())?
         {
@@ -87,6 +93,20 @@ impl Schema {
             return Ok(answer.into());
         }
         Err(Mismatch(value.map_or_else(|reason| reason, |value| self.explain(&value, answer.len()))))
+    }
+
+    fn check_value(&self, value: Value) -> Result<Value, Mismatch> {
+        let shared = Arc::new(value.clone());
+        match self.accepts(shared.clone())? {
+            true => Ok(value),
+            false => Err(Mismatch(self.explain(&shared, value.to_string().len()))),
+        }
+    }
+
+    fn accepts_all(&self, values: Vec<Value>) -> bool {
+        let validator = self.validator.clone();
+        bounded::run(MAX_ERRORS, move || values.iter().all(|value| validator.is_valid(Counted(value))))
+            == Some(true)
     }
 
     fn accepts(&self, value: Arc<Value>) -> Result<bool, Mismatch> {
@@ -168,7 +188,7 @@ fn located(message: impl ToString, error: &ValidationError) -> String {
 
 /// The one JSON value in an answer: all of it, its only code block, or the only object or array
 /// within prose. Between several values nothing is guessed.
-fn embedded(answer: &str) -> Result<Value, String> {
+fn embedded<T: serde::de::DeserializeOwned>(answer: &str) -> Result<T, String> {
     let whole = serde_json::from_str(answer).map_err(|error| format!("it is not one JSON value ({error})"));
     let inner = match answer.split("```").collect::<Vec<_>>()[..] {
         [_, block, _] => block.trim_start_matches("json"),

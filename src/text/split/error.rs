@@ -19,11 +19,13 @@ pub enum Error {
     NoText { name: String, reason: String, others: usize },
     #[error("`match` is not a valid regular expression")]
     Match(#[source] regex::Error),
+    #[error("{0} is one JSON object, so it has no records")]
+    OneDocument(String),
     #[error("`glob` is not a valid pattern")]
     Glob(#[from] globset::Error),
     #[error("`{0}` must be at least 1")]
     Zero(&'static str),
-    #[error("Line {line} of {name} is too long to test against `match`")]
+    #[error("Line {line} of {name} is too long to be read as one record")]
     LineTooLong { name: String, line: u64 },
 }
 
@@ -40,7 +42,12 @@ impl Explain for Error {
                     .to_owned()
             }
             Self::NoLines { .. } => "Loosen `match`; `(?i)` before it ignores case.".to_owned(),
-            Self::LineTooLong { .. } => "Leave out `match`, or break the line up first.".to_owned(),
+            Self::LineTooLong { .. } => {
+                "Leave out `match` and `each`, or break the line up first.".to_owned()
+            }
+            Self::OneDocument(_) => {
+                "Take out the array that holds them first, as with `jq .data FILE`.".to_owned()
+            }
             _ => return None,
         })
     }

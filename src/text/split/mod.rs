@@ -1,17 +1,19 @@
 //! Cuts an input of any size into pieces that fit a model's window.
 //!
 //! [`pieces`] turns a [`Source`] into [`Pieces`], an iterator that reads only as far as it is asked
-//! to. Text flows from `records`, which finds where a line or CSV record ends, through `packer`,
-//! which fills each [`Piece`]. A piece remembers its records, so it can be halved by the same rules.
+//! to. Text flows from `records`, whose `layout` says where a line or another record ends, through
+//! `packer`, which fills each [`Piece`] or gives each [`Record`]. A piece remembers its records, so it can be halved by the same rules.
 
 mod error;
 mod glob;
+mod layout;
+mod omissions;
 mod packer;
 mod piece;
 mod records;
 mod table;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::path::PathBuf;
 
 use regex::{Regex, RegexBuilder};
@@ -21,18 +23,29 @@ pub(crate) use glob::walk;
 use packer::Packer;
 pub use piece::{Piece, cut};
 use records::Records;
-pub(crate) use records::is_binary;
 
 #[derive(Debug, Clone)]
 pub enum Source {
     File(PathBuf),
-    Glob { root: PathBuf, pattern: String },
+    Glob { root: PathBuf, patterns: Vec<String> },
     Items(Vec<String>),
 }
 
-/// In a table, each of these counts a record as one line.
-#[derive(Debug, Clone)]
+/// Which line of a table names its columns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Header {
+    #[default]
+    Guess,
+    None,
+    Line(usize),
+}
+
+/// Each of these counts a table's row, a log's entry or an array's element as one line.
+#[derive(Debug, Clone, Default)]
 pub struct Options {
+    /// Gives records instead of pieces.
+    pub each: bool,
+    pub header: Header,
     /// Keeps only the lines that match this regular expression, each with its number.
     pub matching: Option<String>,
     /// The most lines in a piece, besides its header and overlap.
@@ -46,7 +59,27 @@ pub struct Options {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Item {
     Piece(Piece),
+    Record(Record),
     Skipped { source: String, reason: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub source: String,
+    pub first_line: u64,
+    pub last_line: u64,
+    /// An object for a table's row, the value for JSON, and otherwise the text.
+    pub data: serde_json::Value,
+}
+
+impl Item {
+    pub fn source_mut(&mut self) -> &mut String {
+        match self {
+            Self::Piece(Piece { source, .. })
+            | Self::Record(Record { source, .. })
+            | Self::Skipped { source, .. } => source,
+        }
+    }
 }
 
 /// One file or list item that is yet to be read.
@@ -63,6 +96,12 @@ enum Content {
 }
 
 pub struct Pieces {
+    /// What the latest input was read as, such as `CSV, header on line 2`.
+    pub format: String,
+    /// How many bytes that are not UTF-8 have been replaced in the inputs that were read to their end.
+    pub replaced: u64,
+    /// The directories that a glob has not searched, because they are ignored.
+    pub unsearched: Vec<String>,
     options: Options,
     matcher: Option<Regex>,
     waiting: VecDeque<Input>,
@@ -87,8 +126,12 @@ pub fn pieces(source: Source, options: Options) -> Result<Pieces, Error> {
     let matcher =
         options.matching.as_ref().map(|it| RegexBuilder::new(it).multi_line(true).crlf(true).build());
     let matcher = matcher.transpose().map_err(Error::Match)?;
-    let (name, inputs) = inputs(source)?;
+    let mut unsearched = Vec::new();
+    let (name, inputs) = inputs(source, &mut unsearched)?;
     let mut pieces = Pieces {
+        format: String::new(),
+        replaced: 0,
+        unsearched,
         total_bytes: inputs.iter().map(|input| input.size).sum(),
         waiting_pieces: inputs.iter().map(|input| input.size.div_ceil(options.max_bytes as u64)).sum(),
         waiting: inputs.into(),
@@ -116,7 +159,7 @@ pub fn pieces(source: Source, options: Options) -> Result<Pieces, Error> {
 }
 
 /// What messages call the source, and its parts.
-fn inputs(source: Source) -> Result<(String, Vec<Input>), Error> {
+fn inputs(source: Source, unsearched: &mut Vec<String>) -> Result<(String, Vec<Input>), Error> {
     Ok(match source {
         Source::File(path) => {
             let name = path.display().to_string();
@@ -126,8 +169,20 @@ fn inputs(source: Source) -> Result<(String, Vec<Input>), Error> {
             }
             (name.clone(), vec![Input { name, size: metadata.len(), content: Content::File(path) }])
         }
-        Source::Glob { root, pattern } => {
-            (format!("every file of `{pattern}`"), glob::files(&root, &pattern)?)
+        Source::Glob { root, patterns } => {
+            let mut inputs = Vec::new();
+            for pattern in &patterns {
+                let (files, directories) = glob::files(&root, pattern)?;
+                inputs.extend(files);
+                unsearched.extend(directories);
+            }
+            // A file counts once, and one that a pattern names is taken although another one passes it over.
+            let is_taken = |input: &Input| matches!(input.content, Content::File(_));
+            let taken: HashSet<_> =
+                inputs.iter().filter(|it| is_taken(it)).map(|it| it.name.clone()).collect();
+            let mut seen = HashSet::new();
+            inputs.retain(|it| (is_taken(it) || !taken.contains(&it.name)) && seen.insert(it.name.clone()));
+            (format!("every file of `{}`", patterns.join("`, `")), inputs)
         }
         Source::Items(items) => {
             let input = |(text, number): (String, usize)| Input {
@@ -158,13 +213,14 @@ impl Pieces {
     /// How many pieces there will be if the rest is like what was read. Exact at the end.
     pub fn estimated_count(&self) -> u64 {
         let (full_count, full_bytes) = self.full;
-        let per_piece = match self.matcher {
-            Some(_) => self.bytes_read() / self.count.max(1),
-            None => full_bytes.checked_div(full_count).unwrap_or(self.options.max_bytes as u64),
+        let is_by_rate = self.matcher.is_some() || self.options.each;
+        let per_piece = match is_by_rate {
+            true => self.bytes_read() / self.count.max(1),
+            false => full_bytes.checked_div(full_count).unwrap_or(self.options.max_bytes as u64),
         };
         let pieces_of = |bytes: u64| bytes.div_ceil(per_piece.max(1));
         let rest = self.total_bytes - self.bytes_read();
-        if self.matcher.is_some() {
+        if is_by_rate {
             return self.count + pieces_of(rest);
         }
         let waiting =
@@ -176,28 +232,51 @@ impl Pieces {
         loop {
             if let Some((packer, size)) = &mut self.current {
                 let before = packer.bytes_read();
-                let next = packer.next(&self.options, self.matcher.as_ref());
-                if let Ok(Some(piece)) = next {
+                let next = match self.options.each {
+                    true => packer
+                        .next_record(&self.options, self.matcher.as_ref())
+                        .map(|it| it.map(Item::Record)),
+                    false => packer.next(&self.options, self.matcher.as_ref()).map(|it| it.map(Item::Piece)),
+                };
+                if let Ok(Some(item)) = next {
                     self.count += 1;
                     if !packer.is_done() {
                         self.full =
                             (self.full.0 + 1, self.full.1 + packer.bytes_read().saturating_sub(before));
                     }
-                    return Ok(Some(Item::Piece(piece)));
+                    return Ok(Some(item));
                 }
                 self.finished_bytes += *size;
+                self.replaced += packer.records.replaced;
                 self.current = None;
                 next?;
             }
             let Some(Input { name, size, content }) = self.waiting.pop_front() else { return Ok(None) };
             self.waiting_pieces -= size.div_ceil(self.options.max_bytes as u64);
             let records = match content {
+                Content::Text(text) if self.options.each => {
+                    (self.finished_bytes, self.format) = (self.finished_bytes + size, "items".to_owned());
+                    if self.matcher.as_ref().is_some_and(|matcher| !matcher.is_match(&text)) {
+                        continue;
+                    }
+                    self.count += 1;
+                    let last_line = text.lines().count() as u64;
+                    return Ok(Some(Item::Record(Record {
+                        source: name,
+                        first_line: 1,
+                        last_line,
+                        data: text.into(),
+                    })));
+                }
                 Content::Text(text) => Ok(Records::of_text(text)),
-                Content::File(path) => Records::open(&path).map_err(|error| error.to_string()),
+                Content::File(path) => {
+                    Records::open(&path, self.options.header).map_err(|error| error.to_string())
+                }
                 Content::Unusable(reason) => Err(reason),
             };
             match records {
                 Ok(records) => {
+                    self.format = records.layout.to_string();
                     self.current = Some((Packer::new(name, records, self.matcher.is_some()), size))
                 }
                 Err(reason) => {

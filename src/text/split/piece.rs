@@ -52,6 +52,11 @@ impl Piece {
         &self.body[self.start_of(self.repeated)..]
     }
 
+    /// The last of the lines that repeat the piece before, if any do.
+    pub fn last_repeated_line(&self) -> Option<u64> {
+        Some(self.entries[self.repeated.checked_sub(1)?].source_lines.last_line)
+    }
+
     /// Two pieces whose bodies make up this one's. Nothing if all that is new in it is one character
     /// or one record of a table.
     pub fn halve(&self) -> Option<(Self, Self)> {
@@ -65,13 +70,17 @@ impl Piece {
             second.copy(self, middle..last + 1);
         } else {
             let (text, source_lines) = (self.text_of(last), self.entries[last].source_lines);
-            let (head, tail) = text.split_at(cut_point(text, text.len().div_ceil(2)));
+            let (head, tail) = text.split_at(first_part(text, text.len().div_ceil(2)));
             if source_lines.is_record || tail.is_empty() {
                 return None;
             }
             first.copy(self, 0..last);
-            first.push(head, source_lines);
-            second.push(tail, source_lines);
+            let first_line = source_lines.first_line + head.matches('\n').count() as u64;
+            first.push(
+                head,
+                SourceLines { last_line: first_line - u64::from(head.ends_with('\n')), ..source_lines },
+            );
+            second.push(tail, SourceLines { first_line, ..source_lines });
         }
         Some((first, second))
     }
@@ -100,6 +109,10 @@ impl Piece {
     }
 
     pub(super) fn push(&mut self, text: &str, source_lines: SourceLines) {
+        // Elements of an array may share a line, but each number begins one.
+        if self.numbered && !self.body.is_empty() && !self.body.ends_with(['\n', '\r']) {
+            self.body.push('\n');
+        }
         let start = self.body.len();
         if self.numbered {
             _ = write!(self.body, "{}:", source_lines.first_line);
@@ -129,18 +142,24 @@ impl Piece {
 pub fn cut(mut text: &str, max_bytes: usize) -> Vec<&str> {
     let mut parts = Vec::new();
     while !text.is_empty() {
-        let line_end = text.as_bytes().get(..max_bytes).filter(|_| text.len() > max_bytes);
-        let line_end = line_end.and_then(|window| memchr::memrchr(b'\n', window));
-        let (part, rest) = text.split_at(line_end.map_or_else(|| cut_point(text, max_bytes), |at| at + 1));
+        let (part, rest) = text.split_at(first_part(text, max_bytes));
         parts.push(part);
         text = rest;
     }
     parts
 }
 
+/// The length of the first part that `cut` gives.
+pub(super) fn first_part(text: &str, max_bytes: usize) -> usize {
+    let window = text.as_bytes().get(..max_bytes).filter(|_| text.len() > max_bytes);
+    window
+        .and_then(|window| memchr::memrchr(b'\n', window))
+        .map_or_else(|| cut_point(text, max_bytes), |at| at + 1)
+}
+
 /// Where to cut a line so that at most `max_bytes`, but at least one character, come first: after
 /// white space if there is any in the second half.
-pub(super) fn cut_point(line: &str, max_bytes: usize) -> usize {
+fn cut_point(line: &str, max_bytes: usize) -> usize {
     if line.len() <= max_bytes {
         return line.len();
     }

@@ -1,4 +1,4 @@
-//! Reads one input as a stream of lines or table records.
+//! Reads one input as a stream of lines or other records.
 //!
 //! [`Records`] keeps a window of decoded text, and measures the [`Extent`] of what comes next
 //! without copying it.
@@ -10,25 +10,26 @@ use std::sync::Arc;
 
 use encoding_rs::{Decoder, UTF_8};
 
-use super::table::{self, Dialect};
-use crate::text;
+use super::Header;
+use super::layout::{Layout, Shape};
+use super::table::is_declared;
+use crate::text::{self, kind};
 
 const BLOCK: usize = 128 << 10;
-
-const BINARY_PROBE: usize = 8000;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Extent {
     pub len: usize,
-    /// Line ends inside quotes.
-    pub inner_lines: u64,
     /// False if the line goes on beyond `len`.
     pub is_whole: bool,
 }
 
 pub(super) struct Records {
-    pub dialect: Dialect,
-    header_len: usize,
+    pub layout: Layout,
+    /// How many bad bytes have been replaced.
+    pub replaced: u64,
+    /// Nothing has been passed yet.
+    pub is_first: bool,
     /// Gone at the end of the input.
     stream: Option<Stream>,
     window: String,
@@ -49,8 +50,9 @@ impl Records {
     pub fn of_text(window: String) -> Self {
         let len = window.len() as u64;
         Self {
-            dialect: Dialect::LINES,
-            header_len: 0,
+            layout: Layout::LINES,
+            replaced: 0,
+            is_first: true,
             stream: None,
             window,
             at: 0,
@@ -59,24 +61,25 @@ impl Records {
         }
     }
 
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = Arc::new(File::open(path)?);
-        let bytes = Box::new(text::decoded(Arc::clone(&file)));
+    pub fn open(path: &Path, header: Header) -> io::Result<Self> {
+        let (file, extension) = (Arc::new(File::open(path)?), text::extension(path));
+        let (mut rest, mut start) = (text::unpacked(Arc::clone(&file))?, Vec::new());
+        rest.by_ref().take(BLOCK as u64).read_to_end(&mut start)?;
+        let bytes = Box::new(io::Cursor::new(start.clone()).chain(rest));
         let stream =
             Stream { file, bytes, decoder: UTF_8.new_decoder_without_bom_handling(), block: Vec::new() };
         let mut records = Self { stream: Some(stream), ..Self::of_text(String::new()) };
         records.fill()?;
-        if is_binary(&records.window) {
-            return Err(io::Error::other("it is a binary file"));
-        }
-        (records.dialect, records.header_len) =
-            table::recognise(path, &records.window, records.stream.is_none());
+        let layout = Layout::recognise(&extension, &records.window, records.stream.is_none(), header);
+        records.layout = layout.ok_or_else(|| io::Error::other("it has no such line as `header` names"))?;
+        let is_table = is_declared(&extension) || matches!(records.layout.shape, Shape::Table { .. });
+        kind::check(&start, is_table).map_err(io::Error::other)?;
         Ok(records)
     }
 
     /// Empty unless the input is a table that has one.
     pub fn take_header(&mut self) -> String {
-        self.at = self.header_len;
+        self.at = self.layout.header_len;
         self.window[..self.at].to_owned()
     }
 
@@ -85,7 +88,7 @@ impl Records {
     }
 
     pub fn advance(&mut self, len: usize) {
-        self.at += len;
+        (self.at, self.is_first) = (self.at + len, false);
     }
 
     pub fn is_done(&self) -> bool {
@@ -94,7 +97,9 @@ impl Records {
 
     /// Whether only the blank lines at the end of a table are left, which are worth no piece of their own.
     pub fn has_only_padding(&self) -> bool {
-        self.dialect.delimiter.is_some() && self.stream.is_none() && self.rest().trim_ascii_start().is_empty()
+        (self.layout.dialect.delimiter.is_some() || matches!(self.layout.shape, Shape::JsonArray))
+            && self.stream.is_none()
+            && self.rest().trim_ascii_start().is_empty()
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -106,13 +111,13 @@ impl Records {
     pub fn measure(&mut self, line_limit: usize, quote_limit: usize) -> io::Result<Option<Extent>> {
         while !self.is_done() {
             let (rest, ended) = (self.rest(), self.stream.is_none());
-            if let Some((len, inner_lines)) = self.dialect.record(rest.as_bytes(), ended, quote_limit) {
-                return Ok(Some(Extent { len, inner_lines, is_whole: true }));
+            if let Some(len) = self.layout.record(rest.as_bytes(), ended, quote_limit, self.is_first) {
+                return Ok(Some(Extent { len, is_whole: true }));
             }
             if rest.len() > line_limit.max(quote_limit) {
-                let line_end = memchr::memchr(self.dialect.newline, rest.as_bytes());
+                let line_end = memchr::memchr(self.layout.dialect.newline, rest.as_bytes());
                 let len = line_end.map_or(rest.len(), |at| at + 1);
-                return Ok(Some(Extent { len, inner_lines: 0, is_whole: line_end.is_some() }));
+                return Ok(Some(Extent { len, is_whole: line_end.is_some() }));
             }
             self.fill()?;
         }
@@ -130,7 +135,9 @@ impl Records {
             ended = bytes.take(BLOCK as u64).read_to_end(block)? < BLOCK;
             let mut text =
                 String::with_capacity(decoder.max_utf8_buffer_length(block.len()).unwrap_or_default());
-            _ = decoder.decode_to_string(block, &mut text, ended);
+            if let (_, _, true) = decoder.decode_to_string(block, &mut text, ended) {
+                self.replaced += text.matches('\u{fffd}').count() as u64;
+            }
             self.window.push_str(&text);
         }
         self.decoded += (self.window.len() - before) as u64;
@@ -140,11 +147,4 @@ impl Records {
         }
         Ok(())
     }
-}
-
-/// Text may hold a stray zero byte, but not among many other control characters.
-pub(crate) fn is_binary(text: &str) -> bool {
-    let probe = &text.as_bytes()[..text.len().min(BINARY_PROBE)];
-    probe.contains(&0)
-        && probe.iter().filter(|byte| matches!(byte, 0..=6 | 14..=26)).count() * 100 > probe.len()
 }

@@ -4,7 +4,12 @@
 //! it opens a field and a fitting one closes it. A first row is repeated only if it looks like
 //! column names, because a repeated row of data would be counted once in every piece.
 
-use std::path::Path;
+use std::ops::Range;
+
+use serde_json::{Map, Value};
+
+use super::Header;
+use crate::text::distinct_names;
 
 const SAMPLE_ROWS: usize = 50;
 const MAX_TITLE_ROWS: usize = 10;
@@ -43,25 +48,22 @@ enum Quote {
 impl Dialect {
     pub const LINES: Self = Self { newline: b'\n', delimiter: None };
 
-    /// The length of the first record and the line ends inside it; nothing if more text is needed.
-    pub fn record(self, text: &[u8], ended: bool, quote_limit: usize) -> Option<(usize, u64)> {
-        let (mut at, mut inner_lines) = (0, 0);
+    /// The length of the first record; nothing if more text is needed.
+    pub fn record(self, text: &[u8], ended: bool, quote_limit: usize) -> Option<usize> {
+        let mut at = 0;
         let quote = if self.delimiter.is_some() { b'"' } else { self.newline };
         while let Some(found) = memchr::memchr2(self.newline, quote, &text[at..]).map(|found| at + found) {
             if text[found] == self.newline {
-                return Some((found + 1, inner_lines));
+                return Some(found + 1);
             }
             at = found + 1;
             match self.quote(text, found, ended, quote_limit) {
-                Quote::ClosedAt(end) => {
-                    inner_lines += memchr::memchr_iter(self.newline, &text[at..end]).count() as u64;
-                    at = end + 1;
-                }
+                Quote::ClosedAt(end) => at = end + 1,
                 Quote::Stray => {}
                 Quote::Undecided => return None,
             }
         }
-        ended.then_some((text.len(), inner_lines))
+        ended.then_some(text.len())
     }
 
     fn quote(self, text: &[u8], open: usize, ended: bool, limit: usize) -> Quote {
@@ -90,12 +92,15 @@ impl Dialect {
         let (mut rows, mut end) = (Vec::new(), 0);
         while rows.len() < SAMPLE_ROWS && end < sample.len() {
             let rest = &sample[end..];
-            let Some((len, _)) = self.record(rest.as_bytes(), ended, rest.len() - usize::from(!ended)) else {
+            let Some(len) = self.record(rest.as_bytes(), ended, rest.len() - usize::from(!ended)) else {
                 break;
             };
             end += len;
             if !rest[..len].trim().is_empty() {
-                rows.push(Row { fields: self.fields(&rest[..len]), end });
+                rows.push(Row {
+                    fields: self.fields(&rest[..len]).iter().map(|it| it.trim_matches('"')).collect(),
+                    span: end - len..end,
+                });
             }
         }
         rows
@@ -115,22 +120,80 @@ impl Dialect {
             at += 1;
         }
         fields.push(&record[start..]);
-        fields.into_iter().map(|field| field.trim().trim_matches('"')).collect()
+        fields.into_iter().map(str::trim).collect()
+    }
+
+    /// The fields without their quotes.
+    fn values(self, record: &str) -> Vec<String> {
+        let value = |field: &str| match field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(quoted) => quoted.replace("\"\"", "\"").replace("\r\n", "\n"),
+            None => field.to_owned(),
+        };
+        self.fields(record).into_iter().map(value).collect()
+    }
+
+    /// The names in a header. Those at its end that are empty name nothing.
+    pub fn names(self, header: &str) -> Vec<String> {
+        let mut names = self.values(header);
+        names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+        for (index, name) in names.iter_mut().enumerate() {
+            *name = if name.trim().is_empty() { unnamed(index) } else { name.trim().to_owned() };
+        }
+        distinct_names(names.iter().map(String::as_str))
+    }
+
+    /// A row as an object. Nothing if it is blank, or repeats the header as joined files do.
+    pub fn row(self, record: &str, names: &[String]) -> Option<Value> {
+        let mut values = self.values(record);
+        let filled = values.iter().rposition(|value| !value.is_empty())? + 1;
+        values.resize(if names.is_empty() { values.len() } else { filled.max(names.len()) }, String::new());
+        if names.len() > 1 && values == names {
+            return None;
+        }
+        let name = |index: usize| names.get(index).cloned().unwrap_or_else(|| unnamed(index));
+        Some(
+            values
+                .into_iter()
+                .enumerate()
+                .map(|(index, value)| (name(index), value.into()))
+                .collect::<Map<_, _>>()
+                .into(),
+        )
     }
 }
 
 struct Row<'a> {
     fields: Vec<&'a str>,
-    end: usize,
+    span: Range<usize>,
 }
 
-/// The dialect of the file that starts with `sample`, and the length of its header.
-pub(super) fn recognise(path: &Path, sample: &str, ended: bool) -> (Dialect, usize) {
+fn unnamed(index: usize) -> String {
+    format!("column_{}", index + 1)
+}
+
+pub(super) fn is_declared(extension: &str) -> bool {
+    matches!(extension, "csv" | "tsv" | "tab")
+}
+
+/// The dialect of the file that starts with `sample`, and where its header lies. `None` if it has no such line.
+pub(super) fn recognise(
+    extension: &str,
+    sample: &str,
+    ended: bool,
+    header: Header,
+) -> Option<(Dialect, Range<usize>)> {
     let newline = if !sample.contains('\n') && sample.contains('\r') { b'\r' } else { b'\n' };
-    let lines = (Dialect { newline, delimiter: None }, 0);
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_declared = match extension.as_str() {
-        "csv" | "tsv" | "tab" => true,
+    let above = if let Header::Line(line) = header { line.checked_sub(1)? } else { 0 };
+    let start = sample.split_inclusive(char::from(newline)).take(above).map(str::len).sum::<usize>();
+    let (dialect, span) = guess(extension, &sample[start..], ended, newline, header);
+    (!span.is_empty() || !matches!(header, Header::Line(_)))
+        .then_some((dialect, start + span.start..start + span.end))
+}
+
+fn guess(extension: &str, sample: &str, ended: bool, newline: u8, header: Header) -> (Dialect, Range<usize>) {
+    let lines = (Dialect { newline, delimiter: None }, 0..0);
+    let is_declared = match extension {
+        _ if is_declared(extension) || matches!(header, Header::Line(_)) => true,
         "" | "txt" | "dat" | "tmp" if !sample.trim_start().starts_with(['{', '[', '<']) => false,
         _ => return lines,
     };
@@ -155,6 +218,11 @@ pub(super) fn recognise(path: &Path, sample: &str, ended: bool) -> (Dialect, usi
     if !is_declared && (width < 2 || regular < 2 || strays * 3 > regular) {
         return lines;
     }
+    match header {
+        Header::Guess => {}
+        Header::None => return (dialect, 0..0),
+        Header::Line(_) => return (dialect, rows.first().map_or(0..0, |names| names.span.clone())),
+    }
     // A row that groups the columns has gaps, and stands above one that names each of them.
     let first = match &rows[first..] {
         [groups, names, data @ ..]
@@ -174,9 +242,9 @@ pub(super) fn recognise(path: &Path, sample: &str, ended: bool) -> (Dialect, usi
         [names, data @ ..]
             if !data.is_empty() && !titles_hold_data && is_header(&names.fields, data, is_declared) =>
         {
-            (dialect, names.end)
+            (dialect, names.span.clone())
         }
-        _ => (dialect, 0),
+        _ => (dialect, 0..0),
     }
 }
 

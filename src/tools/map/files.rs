@@ -1,13 +1,37 @@
-//! Lets each file of a glob pass the user's gates and hooks when the map reaches it.
+//! Reads a map's source. Each file of a glob passes the user's gates and hooks when the map reaches it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Mapping;
-use crate::agents::Context;
+use parking_lot::Mutex;
+
+use crate::agents::{Context, Scope};
 use crate::base::fault::Fault;
-use crate::text::split::{self, Item, Piece, Pieces, Source};
+use crate::text::plural;
+use crate::text::split::{self, Item, Options, Pieces, Source};
+use crate::tools::Call;
 use crate::tools::files::readable;
 use crate::tools::hooks::{Origin, hooked_copy};
+
+const SHOWN_FORMATS: usize = 5;
+const SHOWN_DIRECTORIES: usize = 8;
+
+/// What has been found out about the source so far.
+#[derive(Default)]
+pub struct Reading {
+    /// An estimate of its pieces or records, which is exact at its end.
+    pub count: u64,
+    pub formats: BTreeSet<String>,
+    /// Bytes that were not UTF-8.
+    pub replaced: u64,
+}
+
+pub struct Gates {
+    pub call: Arc<Call>,
+    pub scope: Scope,
+    pub options: Options,
+    pub has_hooks: bool,
+}
 
 /// What the gates and hooks decided for one file.
 enum Verdict {
@@ -20,26 +44,46 @@ enum Verdict {
     },
 }
 
-pub struct Files<I> {
-    mapping: Arc<Mapping>,
-    items: I,
-    has_hooks: bool,
+pub struct Files {
+    pieces: Pieces,
+    /// `None` for a source that has passed them as a whole.
+    gates: Option<Gates>,
     current: Option<(String, Verdict)>,
+    reading: Arc<Mutex<Reading>>,
 }
 
-impl<I> Files<I> {
-    pub fn new(mapping: Arc<Mapping>, items: I, has_hooks: bool) -> Self {
-        Self { mapping, items, has_hooks, current: None }
+impl Reading {
+    pub fn formats(&self) -> String {
+        self.formats.iter().map(String::as_str).collect::<Vec<_>>().join("; ")
     }
 
+    /// Whether the source was taken for anything but what it plainly is.
+    pub fn is_worth_telling(&self) -> bool {
+        self.formats.iter().any(|format| format != "lines" && format != "items")
+    }
+
+    /// What the caller has to know of text that was not sent as it is stored.
+    pub fn notes(&self, unsearched: &[String]) -> impl Iterator<Item = String> + use<> {
+        let replaced = (self.replaced > 0).then(|| {
+            format!("Not UTF-8, and replaced by \u{fffd}: {}.", plural(self.replaced as usize, "byte"))
+        });
+        let names =
+            unsearched.iter().take(SHOWN_DIRECTORIES).map(String::as_str).collect::<Vec<_>>().join(", ");
+        let more = if unsearched.len() > SHOWN_DIRECTORIES { ", …" } else { "" };
+        let ignored =
+            (!names.is_empty()).then(|| format!("Ignored directories were not searched: {names}{more}."));
+        replaced.into_iter().chain(ignored)
+    }
+}
+
+impl Gates {
     fn judge(&self, source: &str) -> Result<Verdict, Fault> {
-        let Mapping { call, node, options, .. } = &*self.mapping;
-        let path =
-            tokio::runtime::Handle::current().block_on(node.scope.within(readable(call, source)))??;
-        if !self.has_hooks {
+        let Self { call, scope, options, has_hooks } = self;
+        let path = tokio::runtime::Handle::current().block_on(scope.within(readable(call, source)))??;
+        if !has_hooks {
             return Ok(Verdict::Allowed);
         }
-        let copy = hooked_copy(call, &node.scope, &path, &Origin::File(source.to_owned()))?;
+        let copy = hooked_copy(call, scope, &path, &Origin::File(source.to_owned()))?;
         let file = Source::File(copy.file(&call.supervisor.config.scratch)?.to_owned());
         let pieces = split::pieces(file, options.clone()).map_err(|error| match error {
             split::Error::Read { .. } => Fault::from(error),
@@ -49,35 +93,50 @@ impl<I> Files<I> {
     }
 }
 
-impl<I: Iterator<Item = Result<Item, split::Error>>> Iterator for Files<I> {
-    type Item = I::Item;
+impl Files {
+    pub fn new(pieces: Pieces, gates: Option<Gates>, reading: Arc<Mutex<Reading>>) -> Self {
+        Self { pieces, gates, current: None, reading }
+    }
+
+    fn read(&mut self) -> Option<Result<Item, Fault>> {
+        let item = self.pieces.next();
+        let mut reading = self.reading.lock();
+        (reading.count, reading.replaced) = (self.pieces.estimated_count(), self.pieces.replaced);
+        if reading.formats.len() < SHOWN_FORMATS && !reading.formats.contains(&self.pieces.format) {
+            reading.formats.insert(self.pieces.format.clone());
+        }
+        Some(item?.map_err(Fault::from))
+    }
+}
+
+impl Iterator for Files {
+    type Item = Result<Item, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.mapping.node.scope.ended().is_none() {
+        while self.gates.as_ref().is_none_or(|gates| gates.scope.ended().is_none()) {
             if let Some((source, Verdict::Hooked { pieces, .. })) = &mut self.current
                 && let Some(mut item) = pieces.next()
             {
-                if let Ok(Item::Piece(Piece { source: name, .. })) = &mut item {
-                    name.clone_from(source);
-                }
-                return Some(item);
+                item.iter_mut().for_each(|item| item.source_mut().clone_from(source));
+                return Some(item.map_err(Fault::from));
             }
-            let piece = match self.items.next()? {
-                Ok(Item::Piece(piece)) if self.mapping.gate_sources => piece,
-                other => return Some(other),
+            let (mut item, gates) = match (self.read()?, &self.gates) {
+                (Ok(item @ (Item::Piece(_) | Item::Record(_))), Some(gates)) => (item, gates),
+                (other, _) => return Some(other),
             };
-            if self.current.as_ref().is_none_or(|(source, _)| *source != piece.source) {
-                match self.judge(&piece.source) {
-                    Ok(verdict) => self.current = Some((piece.source.clone(), verdict)),
-                    Err(_) if self.mapping.node.scope.ended().is_some() => break,
+            let source = item.source_mut();
+            if self.current.as_ref().is_none_or(|(current, _)| current != source) {
+                match gates.judge(source) {
+                    Ok(verdict) => self.current = Some((source.clone(), verdict)),
+                    Err(_) if gates.scope.ended().is_some() => break,
                     Err(fault) => {
-                        self.current = Some((piece.source.clone(), Verdict::Refused));
-                        return Some(Ok(Item::Skipped { source: piece.source, reason: fault.to_string() }));
+                        self.current = Some((source.clone(), Verdict::Refused));
+                        return Some(Ok(Item::Skipped { source: source.clone(), reason: fault.to_string() }));
                     }
                 }
             }
             if matches!(self.current, Some((_, Verdict::Allowed))) {
-                return Some(Ok(Item::Piece(piece)));
+                return Some(Ok(item));
             }
         }
         None

@@ -1,204 +1,202 @@
-//! Feeds units to workers as they come free, and writes their rows in input order.
+//! Feeds jobs to workers as they come free, and writes their rows in input order.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinHandle;
 
 use super::Mapping;
-use super::files::Files;
+use super::jobs::{Group, Job, PendingRow};
 use super::results::{Results, Row};
-use super::unit::{MapTask, Unit};
-use crate::agents::{Failure, Supervisor};
+use super::unit::MapTask;
+use crate::agents::Failure;
 use crate::base::fault::Fault;
-use crate::base::record::{Status, now_ms};
+use crate::base::record::Status;
 use crate::base::threads::{blocking, internal_error};
-use crate::store::Store;
-use crate::text::split::{Item, Pieces};
-use crate::tools::hooks::has_hooks;
 
-/// Answers that may wait behind a slow piece before reading pauses.
+/// Jobs, and bytes of their rows, that may wait behind a slow one before reading pauses.
 const AHEAD: usize = 4096;
+const AHEAD_BYTES: usize = 32 << 20;
+/// After this many answers, the map waits for the store to take them, and no longer holds them itself.
+const STORED_AT_ONCE: usize = 20_000;
 /// After this many failures in a row, the fault is not in the pieces.
 const MOST_FAILURES: u32 = 100;
-
-pub enum Input {
-    Unit(Unit),
-    Skipped { source: String, reason: String },
-}
+/// How long a map that was cancelled goes on to list what it has not run.
+const LISTING: Duration = Duration::from_secs(1);
 
 enum Output {
     Rows(Vec<Row>),
-    Skipped { source: String, reason: String },
-}
-
-/// A unit with what can be known of it before a model sees it.
-pub struct Prepared {
-    pub unit: Unit,
-    pub message: String,
-    pub key: [u8; 32],
-    /// The answer that an unfinished map got for it.
-    pub stored: Option<String>,
-}
-
-/// The answers that were stored before a map began.
-pub struct StoredAnswers {
-    store: Option<Store>,
-    before: u64,
-}
-
-impl StoredAnswers {
-    /// A store that cannot be read only means that every piece is paid for.
-    pub fn open(path: &Path) -> Self {
-        Self { store: path.exists().then(|| Store::open_at(path).ok()).flatten(), before: now_ms() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.store.as_ref().is_some_and(|store| store.has_answers().unwrap_or(false))
-    }
-
-    pub fn prepare(&self, task: &MapTask, unit: Unit) -> Prepared {
-        let message = task.message(&unit);
-        let key = task.key(&message);
-        let stored = self.store.as_ref().and_then(|store| store.answer(&key, self.before).ok().flatten());
-        Prepared { unit, message, key, stored }
-    }
-}
-
-/// The store that holds earlier answers, with all that this run has added to it so far.
-pub(super) async fn flushed_store_path(supervisor: &Supervisor) -> PathBuf {
-    supervisor.recorder.flush().await;
-    supervisor.config.store_path()
+    /// A record's answer may be that of an equal one in an earlier group, so it is read when its row is written.
+    Records {
+        rows: Vec<PendingRow>,
+        asked: usize,
+        _memory: Option<OwnedSemaphorePermit>,
+    },
+    Skipped {
+        source: String,
+        reason: String,
+    },
 }
 
 impl Mapping {
-    pub(super) async fn map_pieces(
-        self: &Arc<Self>,
-        mut pieces: Pieces,
-        results: &mut Results,
-    ) -> Result<(), Failure> {
-        let mapping = self.clone();
-        let items = std::iter::from_fn(move || {
-            let item = pieces.next()?;
-            mapping.progress(|progress| {
-                progress.total = pieces.estimated_count().max(progress.ok + progress.failed)
-            });
-            Some(item)
-        });
-        let has_hooks = self.gate_sources && has_hooks(&self.call).await?;
-        let inputs = Files::new(self.clone(), items, has_hooks).map(|item| {
-            Ok(match item? {
-                Item::Piece(piece) => Input::Unit(Unit::Piece(piece)),
-                Item::Skipped { source, reason } => Input::Skipped { source, reason },
-            })
-        });
-        let ended = self.process(self.task.clone(), inputs, results).await;
-        // A map that stopped early has only the estimate of its pieces.
-        self.progress(|progress| {
-            progress.total = if ended.is_ok() { results.rows } else { progress.total.max(results.rows) }
-        });
-        ended
-    }
-
-    /// Runs `task` over all `inputs`. An error means that some were never started.
+    /// Runs `task` over all `jobs`, or up to its `first` hits. An error means that some were not run.
     pub(super) async fn process(
         self: &Arc<Self>,
         task: Arc<MapTask>,
-        inputs: impl Iterator<Item = Result<Input, Fault>> + Send + 'static,
+        jobs: impl Iterator<Item = Result<Job, Fault>> + Send + 'static,
+        first: Option<u64>,
         results: &mut Results,
     ) -> Result<(), Failure> {
-        let supervisor = &self.call.supervisor;
-        let workers = Arc::new(Semaphore::new(supervisor.config.settings().concurrency));
-        let (queue, mut queued) = mpsc::channel(AHEAD);
-        let (mapping, store) = (self.clone(), flushed_store_path(supervisor).await);
-        let read = blocking(move || mapping.feed(&task, inputs, &store, &workers, &queue));
-        let write = async {
-            let mut in_a_row = 0;
-            while let Some(output) = queued.recv().await {
-                if !output.is_finished() {
-                    results.flush()?;
-                }
-                let rows = match output.await.map_err(internal_error)? {
-                    Output::Rows(rows) => rows,
-                    Output::Skipped { source, reason } => {
-                        results.skip(&source, &reason);
-                        self.progress(|progress| progress.skipped += 1);
-                        continue;
-                    }
-                };
-                for row in rows {
-                    in_a_row = if row.status == Status::Ok { 0 } else { in_a_row + 1 };
-                    if let Some(error) = row.error.as_ref().filter(|_| in_a_row == MOST_FAILURES) {
-                        self.stop_feeding(
-                            Fault::new(format!(
-                                "Stopped after {MOST_FAILURES} failures in a row. The last: {error}"
-                            ))
-                            .into(),
+        let ((queue, queued), mapping) = (mpsc::channel(AHEAD), self.clone());
+        let read = blocking(move || mapping.feed(&task, jobs, first, &queue));
+        let write =
+            async { self.write(queued, first, results).await.inspect_err(|_| self.node.scope.stop.cancel()) };
+        let (read, written) = tokio::join!(read, write);
+        written.and(read)?;
+        let has_enough = first.is_some_and(|first| results.hits >= first);
+        self.stop_reason().filter(|_| !has_enough).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn stop_feeding(&self, failure: Failure) {
+        self.stopped.get_or_init(|| failure);
+    }
+
+    /// Why nothing more is asked, if that is so.
+    pub(super) fn stop_reason(&self) -> Option<Failure> {
+        self.node.scope.ended().or_else(|| self.stopped.get().cloned())
+    }
+
+    /// The reading thread. It reads a job only once a worker is free, which bounds memory.
+    fn feed(
+        self: &Arc<Self>,
+        task: &Arc<MapTask>,
+        mut jobs: impl Iterator<Item = Result<Job, Fault>>,
+        first: Option<u64>,
+        queue: &mpsc::Sender<JoinHandle<Output>>,
+    ) -> Result<(), Fault> {
+        let (runtime, memory) = (tokio::runtime::Handle::current(), Arc::new(Semaphore::new(AHEAD_BYTES)));
+        let mut ended = None;
+        loop {
+            let room =
+                async { (self.trial.workers.clone().acquire_owned().await.ok(), queue.reserve().await.ok()) };
+            let (Some(worker), Some(entry)) = runtime.block_on(room) else { return Ok(()) };
+            if self.node.scope.ended().is_some() && ended.get_or_insert_with(Instant::now).elapsed() > LISTING
+            {
+                return Ok(());
+            }
+            if first.is_some_and(|first| self.hits.load(Ordering::Relaxed) >= first) {
+                return Ok(());
+            }
+            let Some(job) = jobs.next().transpose()? else {
+                self.is_read.store(true, Ordering::Relaxed);
+                return Ok(());
+            };
+            let bytes = if let Job::Group(group) = &job { group.bytes.min(AHEAD_BYTES) } else { 0 };
+            let held = runtime.block_on(memory.clone().acquire_many_owned(bytes as u32)).ok();
+            let (mapping, task) = (self.clone(), task.clone());
+            entry.send(runtime.spawn(async move {
+                let _worker = worker;
+                match job {
+                    Job::Skipped { source, reason } => Output::Skipped { source, reason },
+                    Job::Unit(prepared) => Output::Rows(mapping.answer(&task, *prepared).await),
+                    Job::Group(Group { rows, questions, .. }) => {
+                        let asked = questions.len();
+                        mapping.hits.fetch_add(
+                            rows.iter().filter(|it| it.is_reused_hit()).count() as u64,
+                            Ordering::Relaxed,
                         );
+                        mapping.answer_group(&mapping.grouping, questions).await;
+                        Output::Records { rows, asked, _memory: held }
                     }
-                    let change = row.change.as_ref().map(|change| change.id.clone());
-                    self.node.record.lock().piece_changes.extend(change);
+                }
+            }));
+        }
+    }
+
+    async fn write(
+        &self,
+        mut queued: mpsc::Receiver<JoinHandle<Output>>,
+        first: Option<u64>,
+        results: &mut Results,
+    ) -> Result<(), Fault> {
+        let (mut in_a_row, mut unstored) = (0, 0);
+        let is_enough = |results: &Results| first.is_some_and(|first| results.hits >= first);
+        while let Some(output) = queued.recv().await {
+            let rows = match output.await.map_err(internal_error)? {
+                Output::Rows(rows) => rows,
+                Output::Records { rows, asked, .. } => {
+                    unstored += asked;
+                    let counted = |pending: PendingRow| {
+                        let (is_reused, row) = (pending.is_reused, pending.into_row());
+                        self.count(&row, is_reused);
+                        row
+                    };
+                    rows.into_iter().map(counted).collect()
+                }
+                Output::Skipped { source, reason } => {
+                    results.skip(&source, &reason);
+                    self.progress(|progress| progress.skipped += 1);
+                    continue;
+                }
+            };
+            in_a_row = if rows.iter().any(|row| row.status == Status::Ok) { 0 } else { in_a_row + 1 };
+            if let Some(error) =
+                rows.last().and_then(|row| row.error.as_ref()).filter(|_| in_a_row == MOST_FAILURES)
+            {
+                self.stop_feeding(
+                    Fault::new(format!("Stopped after {MOST_FAILURES} failures in a row. The last: {error}"))
+                        .into(),
+                );
+            }
+            for row in rows {
+                self.node
+                    .record
+                    .lock()
+                    .piece_changes
+                    .extend(row.change.as_ref().map(|change| change.id.clone()));
+                // A change is reported even if it came after the last hit that was asked for.
+                if !is_enough(results) || row.change.is_some() {
                     results
                         .push(row)
                         .map_err(|error| Fault::new(format!("Cannot write the results file: {error}")))?;
                 }
             }
-            Ok::<_, Fault>(())
-        };
-        let write = async {
-            let written = write.await;
-            if written.is_err() {
-                self.node.scope.stop.cancel();
+            results.flush()?;
+            if is_enough(results) {
+                self.hits.store(results.hits, Ordering::Relaxed);
             }
-            written
-        };
-        let (read, written) = tokio::join!(read, write);
-        written.and(read)?;
-        self.node.scope.ended().or(self.stop_reason.lock().take()).map_or(Ok(()), Err)
-    }
-
-    pub(super) fn stop_feeding(&self, failure: Failure) {
-        self.stop_reason.lock().get_or_insert(failure);
-    }
-
-    /// The reading thread. It reads a unit only once a worker is free, which bounds memory.
-    fn feed(
-        self: &Arc<Self>,
-        task: &Arc<MapTask>,
-        mut inputs: impl Iterator<Item = Result<Input, Fault>>,
-        store: &Path,
-        workers: &Arc<Semaphore>,
-        queue: &mpsc::Sender<tokio::task::JoinHandle<Output>>,
-    ) -> Result<(), Fault> {
-        let runtime = tokio::runtime::Handle::current();
-        let scope = &self.node.scope;
-        let stored = StoredAnswers::open(store);
-        loop {
-            let room = async { (workers.clone().acquire_owned().await.ok(), queue.reserve().await.ok()) };
-            let Ok((Some(worker), Some(entry))) = runtime.block_on(scope.within(room)) else { return Ok(()) };
-            if self.stop_reason.lock().is_some() {
-                return Ok(());
+            if unstored >= STORED_AT_ONCE {
+                self.call.supervisor.recorder.flush().await;
+                self.grouping.asked.forget_oldest(std::mem::take(&mut unstored));
             }
-            let Some(input) = inputs.next().transpose()? else { return Ok(()) };
-            entry.send(match input {
-                Input::Skipped { source, reason } => {
-                    runtime.spawn(async { Output::Skipped { source, reason } })
-                }
-                Input::Unit(unit) => runtime.spawn(self.clone().answer_as_worker(
-                    worker,
-                    task.clone(),
-                    stored.prepare(task, unit),
-                )),
-            });
         }
+        Ok(())
+    }
+}
+
+impl PendingRow {
+    fn is_reused_hit(&self) -> bool {
+        self.is_reused
+            && self.answer.get().is_some_and(|answer| answer.as_ref().is_ok_and(super::results::is_hit))
     }
 
-    async fn answer_as_worker(
-        self: Arc<Self>,
-        _worker: OwnedSemaphorePermit,
-        task: Arc<MapTask>,
-        prepared: Prepared,
-    ) -> Output {
-        Output::Rows(self.answer(&task, prepared).await)
+    fn into_row(self) -> Row {
+        let mut row = self.row;
+        match self
+            .answer
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Err(internal_error("a record has no answer").into()))
+        {
+            Ok(value) => {
+                row.answer = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                row.value = Some(value);
+                row.end(None);
+            }
+            Err(failure) => row.end(Some(&failure)),
+        }
+        row
     }
 }

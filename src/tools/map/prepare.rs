@@ -1,80 +1,126 @@
-//! Declares and checks a map's arguments ([`Map`]), opens its source, and refuses a map that cannot be paid for.
+//! Opens a map's source, checks all that can be checked for free, and refuses a map that cannot be paid for.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Deserialize;
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::pipeline::{StoredAnswers, flushed_store_path};
+use super::arguments::Map;
+use super::files::{Files, Gates, Reading};
+use super::jobs::{Asked, Grouping, Job, Jobs, KeptAnswers};
+use super::source::source;
+use super::survey::{DENSE_BYTES_PER_TOKEN, SPARSE_BYTES_PER_TOKEN, Sampler, Survey};
+use super::totals;
 use super::unit::{MapTask, Unit};
-use crate::agents::{Context, ToolSet, task_bytes};
+use crate::agents::{Context, Scope, task_bytes};
 use crate::base::fault::Fault;
-use crate::base::record::Access;
+use crate::base::record::{Access, now_ms};
 use crate::base::threads::blocking;
 use crate::budget::{Ledger, PerLimit, Refusal, WINDOW_MARGIN};
 use crate::text::plural;
 use crate::text::schema::Schema;
 use crate::text::split::{self, Item, Options, Pieces, Source};
-use crate::tools::call::{Call, require_prompt};
-use crate::tools::files::{known_path, locate, names_own_context, readable, top_context};
-use crate::tools::hooks::{Origin, hooked_file, piped};
+use crate::tools::call::Call;
+use crate::tools::hooks::has_hooks;
 
 const CHUNK_TOKENS: u64 = 32_000;
-/// Code and logs are denser than prose. A piece that is denser still is split when it overflows.
-const DENSE_BYTES_PER_TOKEN: u64 = 3;
-/// An estimate at this rate errs low, so a map that it refuses could not have been paid for.
-pub(super) const SPARSE_BYTES_PER_TOKEN: u64 = 5;
+const GROUP_RECORDS: usize = 25;
+/// So many records are read ahead, to learn their fields and their number.
+const PEEKED_RECORDS: usize = 1000;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Map {
-    pub prompt: String,
-    file: Option<String>,
-    pub glob: Option<String>,
-    items: Option<Vec<String>>,
-    #[serde(rename = "match")]
-    matching: Option<String>,
-    lines: Option<usize>,
-    bytes: Option<usize>,
-    #[serde(default)]
-    overlap: usize,
-    schema: Option<Value>,
-    model: Option<String>,
-    #[serde(default)]
-    tools: Access,
-    #[serde(default)]
-    pub apply: bool,
-    pub reduce: Option<String>,
-    #[serde(default)]
-    pub background: bool,
+pub type Items = Box<dyn Iterator<Item = Result<Item, Fault>> + Send>;
+
+/// All that turns a source's items into jobs.
+#[derive(Clone)]
+pub struct Plan {
+    pub task: Arc<MapTask>,
+    pub options: Options,
+    pub has_tools: bool,
+    pub store: PathBuf,
+    /// Kept answers count if they are from this time or later.
+    pub kept_since: u64,
 }
 
 pub struct PreparedMap {
-    pub task: Arc<MapTask>,
-    pub pieces: Pieces,
-    pub options: Options,
+    pub plan: Plan,
+    pub items: Items,
+    pub reading: Arc<Mutex<Reading>>,
+    /// The most text that one call is given.
     pub max_bytes: usize,
-    pub tool_set: Arc<ToolSet>,
-    pub key: [u8; 32],
+    /// About how much is sent in all.
+    pub bytes: u64,
+    pub unsearched: Vec<String>,
     pub context: Option<Arc<Context>>,
 }
 
-/// What a map would send.
-#[derive(Clone, Copy)]
-struct Size {
-    count: u64,
-    bytes: u64,
+impl Plan {
+    pub fn noun(&self) -> &'static str {
+        if self.options.each { "record" } else { "piece" }
+    }
+
+    pub fn grouping(&self) -> Arc<Grouping> {
+        let size = if self.options.each && !self.has_tools {
+            self.options.lines.unwrap_or(GROUP_RECORDS)
+        } else {
+            1
+        };
+        let (max_bytes, opening) = (self.options.max_bytes, self.task.group_opening());
+        Arc::new(Grouping { size: size.into(), max_bytes, opening, asked: Asked::default() })
+    }
+
+    /// The store is opened at the first job, by the thread that reads.
+    pub fn jobs<I>(
+        &self,
+        items: I,
+        grouping: &Arc<Grouping>,
+    ) -> impl Iterator<Item = Result<Job, Fault>> + use<I>
+    where
+        I: Iterator<Item = Result<Item, Fault>>,
+    {
+        let (Self { task, store, kept_since, .. }, grouping) =
+            (self.clone(), (!self.has_tools).then(|| grouping.clone()));
+        std::iter::once_with(move || Jobs {
+            items,
+            task,
+            kept: KeptAnswers::open(&store, kept_since),
+            grouping,
+            next: None,
+        })
+        .flatten()
+    }
+
+    /// It blocks, and ends early if `scope` does.
+    pub fn survey(
+        &self,
+        items: impl Iterator<Item = Result<Item, Fault>>,
+        scope: &Scope,
+    ) -> Result<Survey, Fault> {
+        let grouping = self.grouping();
+        Survey::of(
+            self.jobs(items.take_while(|_| scope.ended().is_none()), &grouping),
+            &grouping,
+            self.has_tools,
+        )
+    }
+
+    /// A sample of `items`, with the surveys of all and of it. It blocks.
+    pub fn sample(
+        &self,
+        items: Items,
+        mut sampler: Sampler,
+        scope: &Scope,
+    ) -> Result<(Vec<Item>, [Survey; 2]), Fault> {
+        let whole =
+            self.survey(items.inspect(|item| item.iter().for_each(|item| sampler.see(item))), scope)?;
+        let picked = sampler.picked();
+        let part = self.survey(picked.iter().cloned().map(Ok), scope)?;
+        Ok((picked, [whole, part]))
+    }
 }
 
-/// The source, the name that stands for it if it is one file, and that file if it is a context.
-type Opened = (Source, Option<String>, Option<Arc<Context>>);
-
-pub(super) async fn prepare(call: &Arc<Call>, map: &Map) -> Result<PreparedMap, Fault> {
-    require_prompt(&map.prompt)?;
-    if map.apply && map.tools != Access::Write {
-        return Err(Fault::new("apply has no changes to apply").with_fix(r#"Pass tools: "write" too."#));
-    }
+pub(super) async fn prepare(call: &Arc<Call>, map: &Map, scope: &Scope) -> Result<PreparedMap, Fault> {
+    map.check()?;
     let schema = map.schema.as_ref().map(Schema::new).transpose()?.map(Arc::new);
     let model = call.model(map.model.clone(), None).await?;
     let tokens = (model.window() / 2).min(model.input_room()).min(CHUNK_TOKENS);
@@ -92,138 +138,139 @@ pub(super) async fn prepare(call: &Arc<Call>, map: &Map) -> Result<PreparedMap, 
     // Chunks by `lines` may be larger than the default, but not than any window could take.
     let by_lines = map.lines.map(|_| (model.window() * DENSE_BYTES_PER_TOKEN) as usize);
     let options = Options {
+        each: map.each,
+        header: map.header()?,
         matching: map.matching.clone(),
         lines: map.lines,
         max_bytes: map.bytes.or(by_lines).unwrap_or(max_bytes),
         overlap: map.overlap,
     };
     let (source, label, context) = source(call, map).await?;
-    // A map that ends deletes the answers stored under its key, so no other map may have that key.
-    let key = format!("{:?}", (&map.prompt, &map.schema, &source, &options, model.name()));
-    let key = blake3::hash(key.as_bytes()).into();
-    let task = Arc::new(MapTask { prompt: map.prompt.clone(), schema, model, label });
+    let (config, is_glob) = (&call.supervisor.config, matches!(source, Source::Glob { .. }));
+    let task = MapTask {
+        prompt: map.prompt.clone(),
+        schema,
+        model,
+        plain_label: label.as_ref().map(|label| plain_name(label, &config.session.cwd)),
+        label,
+        columns: map.columns.clone(),
+        has_items: matches!(source, Source::Items(_)),
+    };
+    // All that this session has been answered so far can be reused.
+    call.supervisor.recorder.flush().await;
+    let (store, kept_since) = (config.store_path(), if map.fresh { now_ms() } else { 0 });
+    let plan = Plan {
+        task: task.into(),
+        options: options.clone(),
+        has_tools: map.tools != Access::None,
+        store,
+        kept_since,
+    };
+
     let cut = options.clone();
     let open = move || split::pieces(source.clone(), cut.clone());
     // The caller does not know the name of a copy.
-    let copy = context.as_ref().map(|copy| copy.path.to_string_lossy()).zip(task.label.as_ref());
-    let pieces = blocking(open.clone()).await.map_err(|fault| match &copy {
+    let copy = context.as_ref().map(|copy| copy.path.to_string_lossy()).zip(plan.task.label.as_ref());
+    let mut pieces = blocking(open.clone()).await.map_err(|fault| match &copy {
         Some((path, label)) => Fault::new(fault.to_string().replace(&**path, label)),
         None => fault,
     })?;
-    let count = pieces.estimated_count();
-    let by_size = Size { count, bytes: pieces.total_bytes() + count * task_bytes_each };
-    afford(call, map, &task, by_size, task_bytes_each, open).await?;
-    Ok(PreparedMap {
-        task,
-        pieces,
-        options,
-        max_bytes,
-        tool_set: call.tool_set(Some(map.tools)),
-        key,
-        context,
-    })
-}
-
-async fn source(call: &Arc<Call>, map: &Map) -> Result<Opened, Fault> {
-    let file = map.file.as_ref().filter(|file| !names_own_context(call, file));
-    let items =
-        map.items.as_ref().filter(|items| !items.is_empty() || (file.is_none() && map.glob.is_none()));
-    match (file, &map.glob, items) {
-        (Some(file), None, None) => {
-            let path = readable(call, file).await?;
-            // Opening a pipe may never return, and a source may be read twice.
-            if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-                return Err(
-                    Fault::new(format!("{file} is not a regular file")).with_fix("Save it to one first.")
-                );
-            }
-            file_source(call, path, known_path(call, file), file).await
-        }
-        (None, Some(glob), None) => {
-            let pattern = call.supervisor.isolation.unmap(glob).unwrap_or_else(|| glob.clone());
-            let rooted = Path::new(&pattern).is_absolute() || pattern.starts_with('~');
-            let pattern =
-                if rooted { locate(call, &pattern).await?.to_string_lossy().into_owned() } else { pattern };
-            Ok((Source::Glob { root: locate(call, ".").await?, pattern }, None, None))
-        }
-        (None, None, Some(items)) => Ok((Source::Items(items.clone()), None, None)),
-        (None, None, None) => {
-            if let Some(context) = piped(call).await?.or(call.agent.context.clone()) {
-                let path = context.file(&call.supervisor.config.scratch)?.to_owned();
-                return Ok((Source::File(path), Some("$CONTEXT".to_owned()), Some(context)));
-            }
-            let path = top_context(call).ok_or_else(|| {
-                Fault::new("There is nothing to map over: this agent has no $CONTEXT")
-                    .with_fix("Give file, glob or items.")
-            })?;
-            file_source(call, path.clone(), path.to_string_lossy().into_owned(), "$CONTEXT").await
-        }
-        _ => Err(Fault::new("Give only one of file, glob and items")),
-    }
-}
-
-/// The file at `path`, which the gates know as `known`, or the copy of it that the user's hooks leave.
-async fn file_source(call: &Arc<Call>, path: PathBuf, known: String, label: &str) -> Result<Opened, Fault> {
-    let copy = if path.is_file() { hooked_file(call, &path, Origin::File(known)).await? } else { None };
-    // The file may grow after the hooks have seen it, so even an unchanged copy is what is read.
-    let path = match &copy {
-        Some(copy) => copy.file(&call.supervisor.config.scratch)?.to_owned(),
-        None => path,
+    let (source_bytes, unsearched) = (pieces.total_bytes(), std::mem::take(&mut pieces.unsearched));
+    let reading = Arc::new(Mutex::new(Reading { count: pieces.estimated_count(), ..Reading::default() }));
+    let gates = match is_glob {
+        true => Some(Gates {
+            call: call.clone(),
+            scope: scope.clone(),
+            options,
+            has_hooks: has_hooks(call).await?,
+        }),
+        false => None,
     };
-    Ok((Source::File(path), Some(label.to_owned()), copy))
-}
-
-/// File sizes settle most cases at once. If they are too much, but `match`, a glob's binary files or
-/// the answers of an unfinished map may spare some of it, the source is read through to count what is left.
-async fn afford(
-    call: &Arc<Call>,
-    map: &Map,
-    task: &Arc<MapTask>,
-    by_size: Size,
-    task_bytes_each: u64,
-    open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
-) -> Result<(), Fault> {
-    let model = &task.model;
-    let has_tools = map.tools != Access::None;
-    let fits = |Size { count, bytes }| {
-        let (tokens, agents) = (bytes / SPARSE_BYTES_PER_TOKEN, if has_tools { count } else { 0 });
-        let demand = PerLimit { budget: model.input_cost(tokens).0, tokens, calls: agents, agents };
-        Ledger::afford(&call.account, demand, model.billing())
-    };
-    if fits(by_size).is_ok() {
-        return Ok(());
-    }
-    let is_rough = map.matching.is_some() || map.glob.is_some() || has_tools;
-    let (store, task, stop) =
-        (flushed_store_path(&call.supervisor).await, task.clone(), call.scope.stop.clone());
-    let Size { count, bytes } = blocking(move || {
-        let (stored, mut count, mut bytes) = (StoredAnswers::open(&store), 0, 0);
-        if !is_rough && stored.is_empty() {
-            return Ok(by_size);
-        }
-        for item in open()?.take_while(|_| !stop.is_cancelled()) {
-            let Item::Piece(piece) = item? else { continue };
-            let sent = piece.text().len() as u64 + task_bytes_each;
-            if has_tools || stored.prepare(&task, Unit::Piece(piece)).stored.is_none() {
-                (count, bytes) = (count + 1, bytes + sent);
-            }
-        }
-        Ok::<_, split::Error>(Size { count, bytes })
+    let (files, peeking, sql) = (Files::new(pieces, gates, reading.clone()), plan.clone(), map.sql.clone());
+    let (scratch, stop) = (call.supervisor.config.clone(), call.scope.stop.clone());
+    let items = blocking(move || {
+        let (peeked, items) = peek(files, &peeking)?;
+        let rows = || Ok(peeked.iter().map(|unit| Ok(peeking.task.row(unit))));
+        sql.map(|sql| totals::check(&scratch.scratch, &sql, rows, stop)).transpose()?;
+        Ok::<_, Fault>(items)
     })
     .await?;
-    let check = || std::future::ready(fits(Size { count, bytes }));
-    match call.supervisor.meter.with_consent(&call.account, check).await {
+
+    let requests =
+        reading.lock().count.div_ceil(plan.grouping().size.load(std::sync::atomic::Ordering::Relaxed) as u64);
+    let by_size = Survey { requests, bytes: source_bytes + requests * task_bytes_each, ..Survey::default() };
+    let bytes = by_size.bytes;
+    if !map.dry_run && map.first.is_none() && map.sample.is_none() {
+        afford(call, &plan, by_size, open).await?;
+    }
+    Ok(PreparedMap { plan, items, reading, max_bytes, bytes, unsearched, context })
+}
+
+/// `name` without `./`, and from `cwd` if it lies in there.
+fn plain_name(name: &str, cwd: &Path) -> String {
+    let path = Path::new(name);
+    let parts = path
+        .strip_prefix(cwd)
+        .unwrap_or(path)
+        .components()
+        .filter(|part| *part != std::path::Component::CurDir);
+    parts.collect::<PathBuf>().to_string_lossy().into_owned()
+}
+
+/// The first records, which must have the columns that were asked for, and all items.
+fn peek(mut files: Files, plan: &Plan) -> Result<(Vec<Unit>, Items), Fault> {
+    let first: Vec<_> =
+        files.by_ref().take(if plan.options.each { PEEKED_RECORDS } else { 0 }).collect::<Result<_, _>>()?;
+    let records =
+        || first.iter().filter_map(|item| if let Item::Record(record) = item { Some(record) } else { None });
+    let has = |name: &&String| records().any(|record| record.data.get(name).is_some());
+    if let (Some(missing), Some(record)) =
+        (plan.task.columns.iter().find(|name| !has(name)), records().next())
+    {
+        let fix = match &record.data {
+            Value::Object(fields) => format!(
+                "The columns are: {}.",
+                fields.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+            ),
+            _ => "These records have no fields. If they are a table's rows, give header.".to_owned(),
+        };
+        return Err(Fault::new(format!("There is no column {missing:?}")).with_fix(fix));
+    }
+    Ok((records().cloned().map(Unit::Record).collect(), Box::new(first.into_iter().map(Ok).chain(files))))
+}
+
+/// File sizes settle most cases at once. If they are too much, the source is read through to count what is left after
+/// `match`, `columns`, binary files, equal records and kept answers.
+async fn afford(
+    call: &Arc<Call>,
+    plan: &Plan,
+    by_size: Survey,
+    open: impl FnOnce() -> Result<Pieces, split::Error> + Send + 'static,
+) -> Result<(), Fault> {
+    let model = &plan.task.model;
+    let fits = |survey: &Survey| {
+        let (tokens, agents) =
+            (survey.bytes / SPARSE_BYTES_PER_TOKEN, if plan.has_tools { survey.requests } else { 0 });
+        let budget = survey.input_cost(model, SPARSE_BYTES_PER_TOKEN).0;
+        Ledger::afford(&call.account, PerLimit { budget, tokens, calls: agents, agents }, model.billing())
+    };
+    if fits(&by_size).is_ok() {
+        return Ok(());
+    }
+    let (counting, scope) = (plan.clone(), call.scope.clone());
+    let survey = blocking(move || counting.survey(open()?.map(|item| Ok(item?)), &scope)).await?;
+    match call.supervisor.meter.with_consent(&call.account, || std::future::ready(fits(&survey))).await {
         Err(Refusal::Exceeded(exceeded)) => {
-            let (size, name) = (
-                format!("{}, {:.1} MB", plural(count as usize, "piece"), bytes as f64 / 1e6),
-                exceeded.raised(),
+            let size = format!(
+                "{}, {:.1} MB",
+                plural(survey.unanswered as usize, plan.noun()),
+                survey.bytes as f64 / 1e6
             );
-            Err(Fault::new(format!(
-                "{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"
-            ))
-            .with_fix(format!(
-                "Narrow it with match, choose a cheaper model, or ask the user to raise {name}."
-            )))
+            Err(Fault::new(format!("{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"))
+                .with_fix(format!(
+                    "Narrow it with match, choose a cheaper model, or ask the user to raise {}. sample projects the whole cost.",
+                    exceeded.raised()
+                )))
         }
         other => Ok(other?),
     }

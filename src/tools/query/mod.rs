@@ -74,10 +74,9 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
         (None, _) => call.scope.within(inherited_context(call)).await??,
     };
     // Eight bytes a token is more than any text has.
-    if let Some(context) = context
-        .as_ref()
-        .filter(|context| tool_set.access == Access::None && context.bytes > model.window() * 8)
-    {
+    if let Some(context) = context.as_ref().filter(|context| {
+        tool_set.access == Access::None && context.bytes > model.window() * 8 && context.not_text().is_none()
+    }) {
         let cause = format!(
             "The context has {} bytes, which do not fit the window of {}",
             context.bytes,

@@ -193,7 +193,7 @@ impl Simulation {
         let (thinking, thinking_tokens) = [("off", 0), ("low", 2048)][self.upto(1) as usize];
         let model = Model { thinking: thinking.into(), ..self.model.lock().clone() };
         let ignores_cap = self.chance(|odds| odds.fault / 4.0);
-        let request = Request { model, bytes, ignores_cap, ..Request::default() };
+        let request = Request { model, bytes, last_bytes: bytes, ignores_cap, ..Request::default() };
         let mut outgrown = None;
         loop {
             let Permit::Granted { id, cap: Some(cap), .. } =

@@ -15,7 +15,7 @@ pub struct Flags {
     pub prompt: Option<String>,
     /// More words of the task, as xargs adds them
     #[arg(value_name = "WORD")]
-    words: Vec<String>,
+    pub words: Vec<String>,
     /// Read the task from a file
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 pub use self::flags::Flags;
 pub use self::input::Input;
@@ -21,6 +22,7 @@ use self::progress::Spinner;
 use super::output::{self, note};
 use crate::base::fault::{Fault, INTERRUPTED, TIMED_OUT};
 use crate::base::os::{self, Interrupts};
+use crate::base::record::Record;
 use crate::base::settings::{Settings, Sources};
 use crate::base::socket::client::{Receiver, Sender};
 use crate::base::socket::{Endpoint, Request, Response, ToolCall};
@@ -38,6 +40,11 @@ pub trait Delegation {
 
     /// Whether the call goes on when the input that it was given is empty.
     fn if_empty() -> Result<(), Fault>;
+
+    /// Prints what there is of the result so far. Gives false once nobody reads it.
+    fn stream(&self, _record: &Record) -> Result<bool, Fault> {
+        Ok(true)
+    }
 
     /// Tells standard error what it should know of a result, and gives what goes to standard output.
     fn present(&self, result: &ToolOutput) -> Result<Box<dyn Read>, Fault>;
@@ -100,9 +107,18 @@ async fn delegate<D: Delegation>(
         served.into_iter().for_each(ServingPi::kill);
         return connected.transpose().map(|_| INTERRUPTED.into());
     };
-    let mut exchange = Exchange { sender, receiver, input, job, interrupts: &mut interrupts };
+    let is_unread = CancellationToken::new();
+    let stream = |record: &Record| {
+        if job.is_none() && !flags.json && !command.stream(record)? {
+            is_unread.cancel();
+        }
+        Ok(())
+    };
+    let mut exchange =
+        Exchange { sender, receiver, input, job, interrupts: &mut interrupts, is_unread: &is_unread };
     // The connection stays open meanwhile, because the files of a result may go when Pi does.
-    let code = match exchange.result(D::if_empty).await {
+    let code = match exchange.result(D::if_empty, stream).await {
+        Ok(_) if is_unread.is_cancelled() => Ok(0),
         Ok(Some(result)) => deliver(flags.json, command, &result, job),
         Ok(None) => Ok(INTERRUPTED),
         Err(fault) => Err(fault),
@@ -140,11 +156,17 @@ struct Exchange<'a> {
     input: Option<Input>,
     job: Option<&'a AsyncJob>,
     interrupts: &'a mut Interrupts,
+    /// Set once the reader of the output has gone.
+    is_unread: &'a CancellationToken,
 }
 
 impl Exchange<'_> {
     /// `None` after an interrupt that leaves nothing to report.
-    async fn result(&mut self, if_empty: fn() -> Result<(), Fault>) -> Result<Option<ToolOutput>, Fault> {
+    async fn result(
+        &mut self,
+        if_empty: fn() -> Result<(), Fault>,
+        stream: impl Fn(&Record) -> Result<(), Fault>,
+    ) -> Result<Option<ToolOutput>, Fault> {
         if let Some(input) = &mut self.input {
             tokio::select! {
                 biased;
@@ -156,6 +178,7 @@ impl Exchange<'_> {
         let (spinner, mut unannounced) = (Spinner::new(), self.job);
         let mut progress = |record: &_| {
             spinner.show(record);
+            spinner.hidden(|| stream(record))?;
             unannounced.take().map_or(Ok(()), AsyncJob::announce)
         };
         let late = async {
@@ -168,6 +191,7 @@ impl Exchange<'_> {
             result = done(&mut self.receiver, &mut progress) => return result.map(Some),
             fault = late => return Err(fault),
             () = self.interrupts.next() => self.sender.cancel().await,
+            () = self.is_unread.cancelled() => self.sender.cancel().await,
         }
         tokio::select! {
             result = tokio::time::timeout(WIND_DOWN, done(&mut self.receiver, progress)) => Ok(result.ok().and_then(Result::ok)),
@@ -178,7 +202,7 @@ impl Exchange<'_> {
 
 async fn done(
     receiver: &mut Receiver,
-    mut progress: impl FnMut(&crate::base::record::Record) -> Result<(), Fault>,
+    mut progress: impl FnMut(&Record) -> Result<(), Fault>,
 ) -> Result<ToolOutput, Fault> {
     loop {
         match receiver.next().await? {

@@ -16,6 +16,11 @@ impl Spinner {
         Self(ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear))
     }
 
+    /// Clears the line while `print` runs.
+    pub fn hidden<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.0.suspend(print)
+    }
+
     /// Nothing is drawn before this, while another command of the pipeline may be using the terminal.
     pub fn show(&self, record: &Record) {
         if self.0.is_hidden() {
@@ -26,7 +31,7 @@ impl Spinner {
         }
         let mut parts = vec![record.id.to_string(), record.spend.to_string()];
         if let Some(progress) = record.progress {
-            parts.push(format!("{}/{} pieces", progress.ok + progress.failed, progress.total));
+            parts.push(format!("{}/{} done", progress.ok + progress.failed, progress.total));
             parts.extend((progress.failed > 0).then(|| format!("{} failed", progress.failed)));
             parts.extend((progress.round > 0).then(|| format!("reducing, round {}", progress.round)));
         }
