@@ -26,6 +26,8 @@ export declare class Core {
   viewHeading(tool: string, args: object, expanded: boolean): P.Line[]
   /** The text of a result. */
   viewAnswer(text: string, beneathTree: boolean): P.Line[]
+  /** The calls of one turn as one tree. */
+  viewTurn(calls: Json<P.TurnCall[]>): P.Line[]
   /** Each result in a message from the background. */
   viewResults(message: string): P.Line[][]
   /** For each call in progress, its `CallView` as JSON, or without `tree` one line of text. */
@@ -92,6 +94,12 @@ export declare class Core {
   place(agent: string, use: P.ToolUse, typed?: string): Soon<P.Placement>
   /** What the model should read in place of a tool's output, or null. */
   reduce(agent: string, output: P.ShellOutput): Soon<string | null>
+  /** Takes the agent definitions as they are now. */
+  setDefinitions(files: Json<P.DefinitionFile[]>): void
+  /** Looks at a child's turn. Gives what it has to read before its next request, or null. */
+  afterTurn(agent: string, calls: Json<P.ToolCallEnd[]>): string | null
+  /** What the title of an agent's dialog begins with, or null if the agent has been stopped. */
+  dialogPrefix(agent: string): string | null
   /** Notes the tool that a child is running. */
   setActivity(agent: string, activity?: string | undefined | null): void
   /** Resolves when the top agent has a new message from the background, or none is to come. */

@@ -9,7 +9,7 @@ import type { Ui } from "./ui/ui.ts";
 
 /** On this channel of Pi's event bus, a loaded copy fills in the `Presence` that it is sent. */
 const PRESENT = "pi-recursive:present";
-const SUBCOMMANDS = ["doctor", "limits", "set", "read", "steer", "cancel", "diff", "apply", "discard"];
+const SUBCOMMANDS = ["doctor", "limits", "set", "read", "steer", "cancel", "diff", "apply", "undo", "discard"];
 
 export type Presence = { present?: boolean; addon?: Addon; session?: Session };
 
@@ -25,6 +25,7 @@ export class Extension {
   private ui?: Ui;
   private uiLoading?: Promise<Ui>;
   private uiWanted = false;
+  private readonly undrawn: ((ui: Ui) => void)[] = [];
 
   constructor(pi: Pi.ExtensionAPI, addon: Addon) {
     this.pi = pi;
@@ -42,6 +43,12 @@ export class Extension {
 
     pi.registerToolRenderer((tool, next): Pi.ToolRenderers | undefined => {
       if (!RECURSION_TOOLS.test(tool) || (this.session && this.session.handles.ctx.mode !== "tui")) return next();
+      if (tool === "rlm_query")
+        return {
+          renderShell: "self",
+          renderCall: (...call) => this.draw((ui) => ui.turns.heading(...call)),
+          renderResult: (...result) => this.draw((ui) => ui.turns.result(...result)),
+        };
       return {
         renderCall: (...call) => this.draw((ui) => ui.calls.heading(tool, ...call)),
         renderResult: (...result) => this.draw((ui) => ui.calls.result(...result)),
@@ -97,6 +104,7 @@ export class Extension {
     if (!session) return undefined;
     this.uiLoading ??= Promise.all([import("./ui/ui.ts"), session.loadHost()]).then(([{ Ui }, { models, tools }]) => {
       this.ui = new Ui({ ...session.handles, models, tools });
+      for (const draw of this.undrawn.splice(0)) draw(this.ui);
       if (this.session === session) this.ui.start();
       return this.ui;
     });
@@ -107,12 +115,12 @@ export class Extension {
   private draw(make: (ui: Ui) => Component): Component {
     if (this.ui) return make(this.ui);
     let made: Component | undefined;
+    this.undrawn.push((ui) => {
+      made = make(ui);
+    });
     void this.loadUi();
     return {
-      render: (width) => {
-        made ??= this.ui && make(this.ui);
-        return made?.render(width) ?? [];
-      },
+      render: (width) => made?.render(width) ?? [],
       invalidate: () => made?.invalidate(),
     };
   }

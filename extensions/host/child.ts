@@ -43,6 +43,7 @@ export class Child {
   private results: ToolResultMessage[] = [];
   private scripts = false;
   private aborted = false;
+  private readonly closing = new AbortController();
   private readonly running = new Set<Promise<unknown>>();
   private readonly parts: Parts;
   private readonly id: string;
@@ -110,7 +111,7 @@ export class Child {
         }
         requestedSinceAnswer = false;
       }
-      if (event.type === "turn_end") this.results = event.toolResults;
+      if (event.type === "turn_end") this.afterTurn(event.toolResults);
       // A summary after the last answer would serve nobody. Pi makes it before the next prompt, if one comes.
       const answered = !session.state.isStreaming && this.answers.at(-1)?.stopReason === "stop";
       if (event.type === "compaction_start" && answered) session.abortCompaction();
@@ -132,7 +133,34 @@ export class Child {
       const failed = this.results.some(({ isError }) => isError);
       last = failed ? { text: "", stop: "blocked", error: text } : { ...last, text };
     }
-    return last.stop === "done" ? last : { ...last, text: replies.findLast((reply) => reply.text)?.text ?? "" };
+    return { ...last, text: [...replies, last].findLast(({ text }) => text.trim())?.text ?? "" };
+  }
+
+  async check(command: string, via: RunningCall): Promise<P.CheckRun> {
+    const { tools, hooks } = this.parts;
+    let exitCode: number | null | undefined;
+    const onExit = (code: number | null): void => {
+      exitCode = code;
+    };
+    const running = tools.forward({ agent: this.id, via, name: "bash", onExit }, { command }, this.closing.signal);
+    this.running.add(running);
+    const { content } = await running.finally(() => this.running.delete(running));
+    const text = contentText(await hooks.applyMessageHooks("bash", { command }, content), "\n").toWellFormed();
+    return { ran: exitCode !== undefined, exitCode: exitCode ?? null, text };
+  }
+
+  private afterTurn(results: ToolResultMessage[]): void {
+    this.results = results;
+    if (results.length === 0) return;
+    const calls = this.answers.at(-1)?.content.filter((part) => part.type === "toolCall");
+    const ends = results.map(
+      ({ toolCallId, toolName, isError, content }): P.ToolCallEnd => ({
+        call: `${toolName} ${JSON.stringify(calls?.find(({ id }) => id === toolCallId)?.arguments)}`,
+        error: isError ? contentText(content, "\n").toWellFormed() : null,
+      }),
+    );
+    const notice = this.parts.core.afterTurn(this.id, JSON.stringify(ends));
+    if (notice) this.steer(notice);
   }
 
   /** False if it is idle. */
@@ -149,6 +177,7 @@ export class Child {
 
   async close(): Promise<void> {
     this.aborted = true;
+    this.closing.abort();
     if (this.scripts) addScriptWorkers(-1);
     this.session?.dispose();
     await Promise.allSettled(this.running);

@@ -3,6 +3,7 @@
 import { setMaxListeners } from "node:events";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
 import type * as Pi from "@earendil-works/pi-coding-agent";
+import { loadDefinitions } from "./definitions.ts";
 import type { Gates } from "./gates.ts";
 import type { Handles } from "./handles.ts";
 import { asContent, type Hooks } from "./hooks.ts";
@@ -53,6 +54,7 @@ export class Delegation {
       prompt_version: top.prompts,
       conversation_version: requestsOf(forwarded?.agent ?? "top"),
     };
+    if (Object(given).agent) loadDefinitions(this.parts);
     signal?.throwIfAborted();
     this.running.set(call, { id, ctx });
     if (tool === "rlm_serve") tools.shellCalls.set("top", { id, ctx });

@@ -18,7 +18,11 @@ export class Gates {
   private readonly before = new WeakMap<object, { typed?: string; rewritten: boolean }>();
 
   /** `onPassed` gets the name of each tool that the gates have let pass. */
-  constructor({ core, needs, internals }: Handles<"core" | "needs" | "internals">, onPassed: (tool: string) => void) {
+  constructor(
+    { core, needs, internals }: Handles<"core" | "needs" | "internals">,
+    onPassed: (tool: string) => void,
+    agentOf: (call: string) => string,
+  ) {
     internals.aroundGates(async (event, askGates) => {
       this.seen.add(event);
       const { toolName: tool, input } = event;
@@ -31,7 +35,7 @@ export class Gates {
       // The rules hold for a command as it was typed, and as the gates leave it.
       const hooked = commandOf(input);
       if (!needs.rules || hooked === undefined) return verdict;
-      const reason = await core.judge({ tool, typed: typed ?? hooked, hooked });
+      const reason = await core.judge({ agent: agentOf(event.toolCallId), tool, typed: typed ?? hooked, hooked });
       return reason ? { block: true, reason } : verdict;
     });
   }

@@ -3,6 +3,7 @@
 import { Child } from "./child.ts";
 import { Completions } from "./completions.ts";
 import { Delegation } from "./delegation.ts";
+import { Dialogs } from "./dialogs.ts";
 import type { Gates } from "./gates.ts";
 import type { Handles } from "./handles.ts";
 import { Hooks } from "./hooks.ts";
@@ -31,6 +32,7 @@ export function createHost(handles: Handles, top: Inherited, gates: Gates): Host
   const requestsOf = (agent: string): number => children.get(agent)?.requests ?? top.requests;
   const delegation = new Delegation({ ...handles, gates, hooks, models, meter, tools, top, requestsOf });
   const completions = new Completions({ models, meter, top });
+  const dialogs = new Dialogs({ ...handles, tools });
   const inbox = new Inbox({ ...handles, meter });
 
   async function turn(id: string, setup: P.Setup | null, message: string): Promise<P.Reply> {
@@ -68,12 +70,14 @@ export function createHost(handles: Handles, top: Inherited, gates: Gates): Host
         return close(command.child);
       case "tool":
         return delegation.runTool(command);
+      case "check":
+        return children.get(command.child)?.check(command.command, delegation.runningCall(command.call));
       case "hasHooks":
         return hooks.any;
       case "applyHooks":
         return hooks.applyToText(command.tool, command.input as object, command.text);
       case "confirm":
-        return handles.ctx.ui.confirm(command.title, command.message);
+        return dialogs.confirm(command.agent, command.title, command.message);
       case "release":
         return delegation.release(command.call);
     }

@@ -27,8 +27,9 @@ interface ProviderEntry {
   modelOverrides?: Record<string, { cost?: unknown }>;
 }
 
+type Dialog = (...args: unknown[]) => Promise<unknown>;
 type Public<T> = Pick<T, keyof T>;
-type Runner = Public<ExtensionRunner> & { extensions: Pi.Extension[] };
+type Runner = Public<ExtensionRunner> & { extensions: Pi.Extension[]; uiContext: Record<string, Dialog> };
 type Runtime = Public<Pi.ModelRuntime> & {
   config: { getProvider(id: string): ProviderEntry | undefined };
   builtins: Map<string, unknown>;
@@ -142,6 +143,15 @@ export class Internals {
     if (typeof runner?.emitToolCall !== "function") return;
     const gates = Object.getPrototypeOf(runner).emitToolCall;
     runner.emitToolCall = (event) => around(event, () => gates.call(runner, event));
+  }
+
+  /** Puts `around` before each dialog that any extension opens. Without a UI, those return at once. */
+  aroundDialogs(around: (kind: string, args: unknown[], show: Dialog) => Promise<unknown>): void {
+    const ui = this.runner?.hasUI?.() ? this.runner.uiContext : undefined;
+    for (const kind of ["select", "confirm", "input", "editor", "custom"]) {
+      const show = ui?.[kind];
+      if (ui && show) ui[kind] = (...args) => around(kind, args, show);
+    }
   }
 
   /** Asks the gates about a call that runs elsewhere. */

@@ -134,7 +134,7 @@ call: number | null, name: string, args: JsonValue, shell_call: number | null,
 /**
  * Only asks the gates. Another extension's `read` may hold a gate of its own, so it does run.
  */
-dry: boolean, } | { "do": "hasHooks" } | { "do": "applyHooks", tool: string, input: JsonValue, text: string, } | { "do": "confirm", title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
+dry: boolean, } | { "do": "check", child: ChildId, call: number, command: string, } | { "do": "hasHooks" } | { "do": "applyHooks", tool: string, input: JsonValue, text: string, } | { "do": "confirm", agent: ChildId, title: string, message: string, } | { "do": "notify", text: string, } | { "do": "release", call: number, };
 
 /**
  * How to create a child's session.
@@ -196,6 +196,49 @@ prompt_version: number,
  * Changes with each request of the calling agent.
  */
 conversation_version: number, };
+
+/**
+ * What came of `Command::Check`.
+ */
+export type CheckRun = {
+/**
+ * False if a gate or a rule has refused it.
+ */
+ran: boolean,
+/**
+ * As the shell gave it, whatever a hook has made of the result.
+ */
+exitCode: number | null, text: string, };
+
+/**
+ * A file as Pi's parser has read it.
+ */
+export type DefinitionFile = { path: string, frontmatter: JsonValue, body: string,
+/**
+ * Why it cannot be used.
+ */
+error: string | null, };
+
+export type ToolCallEnd = {
+/**
+ * The tool's name and its arguments.
+ */
+call: string, error: string | null, };
+
+export type Status = "running" | "ok" | "failed" | "timeout" | "budget" | "cancelled";
+
+/**
+ * One call, as far as it has come.
+ */
+export type TurnCall = {
+/**
+ * These two are from its `CallView`, once it has one.
+ */
+status: Status | null, rows: Array<Line>, task: string,
+/**
+ * The text of its error.
+ */
+refusal: string | null, };
 
 /**
  * One of the top agent's tools.
@@ -335,7 +378,7 @@ unplaceable: boolean, };
 /**
  * A call of any tool that takes a command line.
  */
-export type CommandCall = { tool: string,
+export type CommandCall = { agent: ChildId, tool: string,
 /**
  * The line as the agent typed it, and as the user's `tool_call` hooks left it.
  */
@@ -356,7 +399,11 @@ bin: string | null,
 /**
  * A program and its first arguments, which take a shell and a command, and run that in the workspace's environment.
  */
-launcher: Array<string> | null, };
+launcher: Array<string> | null,
+/**
+ * The seconds that a command may take if it names no timeout of its own.
+ */
+timeout: number | null, };
 
 /**
  * A tool's output as the model would read it.
@@ -391,7 +438,11 @@ wrap?: boolean, };
 /**
  * The `details` of a result. They stay in the session file, so they are bounded and need nothing else.
  */
-export type CallView = { id: ChildId, tree: Array<Line>, diff?: Array<Line>, };
+export type CallView = { id: ChildId, tree: Array<Line>,
+/**
+ * These two stand for it in a tree that it shares with the other calls of its turn.
+ */
+status: Status, brief: Array<Line>, diff?: Array<Line>, };
 
 /**
  * The user's own conversation, which no limit counts.
@@ -402,7 +453,7 @@ export type Setting = { key: string, value: string, meaning: string, };
 
 export type Move = { "by": number } | "fold" | "unfold" | "filter";
 
-export type Action = "read" | "steer" | "cancel" | "diff" | "apply" | "discard";
+export type Action = "read" | "steer" | "cancel" | "diff" | "apply" | "undo" | "discard";
 
 /**
  * The entry under the cursor.

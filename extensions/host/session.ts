@@ -2,6 +2,7 @@
 
 import type * as Pi from "@earendil-works/pi-coding-agent";
 import { getAgentDir, SessionManager, VERSION } from "@earendil-works/pi-coding-agent";
+import { loadDefinitions } from "./definitions.ts";
 import { Gates, ownSettings, unparsedRules, WORKSPACE_TOOLS } from "./gates.ts";
 import type { Handles } from "./handles.ts";
 import type { Host } from "./host.ts";
@@ -56,7 +57,11 @@ export class Session {
     const internals = new Internals(ctx);
     this.handles = { pi, ctx, core, needs: core.needs(), internals, reportUnsupported: this.reportUnsupported };
     this.topAgent = new TopAgent(this.handles);
-    this.gates = new Gates(this.handles, (tool) => this.host?.tools.wrapForeign(tool));
+    this.gates = new Gates(
+      this.handles,
+      (tool) => this.host?.tools.wrapForeign(tool),
+      (call) => this.host?.tools.forwarded(call)?.agent ?? "top",
+    );
     if (internals.missingPart) this.reportUnsupported(internals.missingPart);
   }
 
@@ -86,6 +91,7 @@ export class Session {
     const isReplaced = ({ name, sourceInfo }: Pi.ToolInfo): boolean =>
       WORKSPACE_TOOLS.includes(name) && sourceInfo.source !== "builtin";
     const facts = pi.getAllTools().some(isReplaced) ? await (await this.loadHost()).tools.facts() : [];
+    loadDefinitions(this.handles);
     this.topAgent.setPrompt(systemPromptOptions, core.beginPrompt(messageType === "user", pi.getActiveTools(), facts));
   }
 

@@ -20,7 +20,7 @@ import { commandAt, exportToProcess, quoted, spawnAt } from "./shell.ts";
 
 type Parts = Handles<"pi" | "ctx" | "core" | "needs" | "internals"> & { gates: Gates; hooks: Hooks };
 type Result = Pi.AgentToolResult<unknown>;
-type Params = { path?: string; command?: string; pattern?: string };
+type Params = { timeout?: number; path?: string; command?: string; pattern?: string };
 type Execute = Pi.ToolDefinition["execute"];
 
 /** Pi's search tools, each with the shell line that does the same. */
@@ -29,6 +29,8 @@ const SEARCH: Record<string, (path: string, pattern: string) => string> = {
   find: (path, pattern) => `find ${path} -name ${pattern}`,
   ls: (path) => `ls ${path}`,
 };
+const DEFAULT_TIMEOUT =
+  "[rlm: That is the limit for a command that names no timeout (RLM_COMMAND_TIMEOUT). If it needs longer, pass timeout.]";
 /** How long another extension's shell may take to show that it runs here. */
 const TRIAL_SECONDS = 10;
 /** Lets a killed command hand over its output, without waiting for a gate that is still asking. */
@@ -56,6 +58,9 @@ export interface ForwardedCall {
   scripted?: boolean;
   /** Gets the result of a recursion tool, or of a dry call, before the user's hooks do. */
   onOutput?: (output: P.ToolOutput) => void;
+  /** Gets the exit code of a command that has run, also before those hooks. It is null if the command was stopped. */
+  onExit?: (code: number | null) => void;
+  signal?: AbortSignal;
 }
 
 /** Pi names a call that a tool makes `<calling id>/<n>`. */
@@ -88,6 +93,11 @@ export class Tools {
   forwarded(id: string): ForwardedCall | undefined {
     const call = this.forwarding.getStore();
     return call && id.startsWith(`${call.via.id}/`) ? call : undefined;
+  }
+
+  /** The call on whose behalf the code that asks is running, if any. */
+  currentCall(): ForwardedCall | undefined {
+    return this.forwarding.getStore();
   }
 
   async facts(): Promise<P.ToolFacts[]> {
@@ -128,7 +138,7 @@ export class Tools {
     const path = typeof params.path === "string" && core.unmap(plainPath(params.path));
     const command = typed && core.unmapText(typed);
     const known = { ...params, ...(path && { path }), ...(command && { command }) };
-    const outcome = this.forwarding.run({ ...call, typed }, () =>
+    const outcome = this.forwarding.run({ ...call, typed, signal }, () =>
       call.via.ctx.executeTool(call.name, known, { signal: signal ?? new AbortController().signal }),
     );
     const result = outcome.then(({ result, isError }): Result => ({ ...result, usage: undefined, isError }));
@@ -260,14 +270,19 @@ export class Tools {
       const there = call
         ? Object.create(ctx, { cwd: { value: placement.cwd }, model: { value: call.model ?? ctx.model } })
         : ctx;
-      const mapped = placement.path ? { ...params, path: placement.path } : params;
+      const timeout = params.timeout == null && placement.timeout;
+      const mapped = { ...params, ...(placement.path && { path: placement.path }), ...(timeout && { timeout }) };
       const running = executeAt(placement)(id, mapped, signal, call ? undefined : onUpdate, there);
       if (call?.dry)
         call.onOutput?.({ text: contentText((await running).content, "\n"), structured: null, isError: false });
       if ((call ? call.scripted : isNested(id)) || (name !== "bash" && !(name in SEARCH))) return running;
       // Pi throws the output of a command that timed out.
-      const result = await running.catch((error: Error) => errorResult(error.message));
+      const result = await running.catch(({ message }: Error) =>
+        errorResult(timeout && /timed out/.test(message.slice(-500)) ? `${message}\n${DEFAULT_TIMEOUT}` : message),
+      );
       const exitCode = (result.structuredContent as { exit_code?: number } | undefined)?.exit_code ?? null;
+      // Another extension's shell may give no code.
+      call?.onExit?.(exitCode ?? (result.isError ? null : 0));
       const fullOutput = (result.details as Pi.BashToolDetails | undefined)?.fullOutputPath ?? null;
       const text = contentText(result.content, "\n");
       const reduced = await core.reduce(agent, { tool: name, command, exitCode, fullOutput, text });

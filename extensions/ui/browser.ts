@@ -18,12 +18,23 @@ import { editLimits, mayDiscard } from "./dialogs.ts";
 import { layOut } from "./layout.ts";
 import { Pager } from "./pager.ts";
 
-const KEYS: Record<Action, string> = { read: "enter", steer: "s", cancel: "c", diff: "d", apply: "a", discard: "x" };
+const KEYS: Record<Action, string> = {
+  read: "enter",
+  steer: "s",
+  cancel: "c",
+  diff: "d",
+  apply: "a",
+  undo: "u",
+  discard: "x",
+};
 const MOVES: Record<string, Move> = { left: "fold", right: "unfold", tab: "filter" };
 const FAR = 1_000_000;
 /** The rows that Pi keeps for its footer and a line of the conversation, and those around the list. */
 const PI_ROWS = 7;
 const FRAME_ROWS = 9;
+/** The columns that all hints take on one line, and those beside them for the place in a text. */
+const HINT_COLUMNS = 76;
+const PLACE_COLUMNS = 16;
 const REREAD_MS = 1000;
 
 interface Parts extends Handles<"pi" | "ctx" | "core"> {
@@ -79,7 +90,7 @@ export class BrowserScreen implements Component {
       const { rows, place } = opened.pager.window(width - 2, Math.max(1, this.height() - 5 - notice.length));
       const own = page.subject?.id === opened.id ? page.rows[page.cursor] : { body: [["muted", opened.id] as Span] };
       const hints = this.hints(opened.what === "read" ? [["e", opened.whole ? "shorten" : "expand"]] : [], "back");
-      const bottom = draw([{ ...hints, tail: [["dim", place]] }]);
+      const bottom = draw(hints.with(-1, { ...hints.at(-1), tail: [["dim", place]] }));
       return [rule, ...draw([own]), rule, ...rows.map((row) => ` ${row}`), ...notice, rule, ...bottom];
     }
     const rows = layOut(page.rows, width - 3, theme).map((row, index) => {
@@ -94,7 +105,7 @@ export class BrowserScreen implements Component {
       ["tab", "filter"],
       ["l", "limits"],
     ];
-    const bottom = draw([...this.parts.core.viewReduction(), this.hints(general, "close")]);
+    const bottom = draw([...this.parts.core.viewReduction(), ...this.hints(general, "close")]);
     return [rule, ...draw([page.tabs]), ...rows, theme.fg("borderMuted", "─".repeat(width)), ...about, rule, ...bottom];
   }
 
@@ -141,7 +152,8 @@ export class BrowserScreen implements Component {
   }
 
   private height(): number {
-    return Math.max(FRAME_ROWS + 1, this.parts.tui.terminal.rows - PI_ROWS);
+    const { rows, columns } = this.parts.tui.terminal;
+    return Math.max(FRAME_ROWS + 1, rows - PI_ROWS - (Math.ceil(HINT_COLUMNS / columns) - 1));
   }
 
   private move(step?: Move): void {
@@ -156,14 +168,24 @@ export class BrowserScreen implements Component {
     return page.subject?.actions.filter((action) => action !== opened?.what) ?? [];
   }
 
-  private hints(more: [string, string][], leave: string): Line {
+  /** As many lines as it takes for no hint to be cut. */
+  private hints(more: [string, string][], leave: string): Line[] {
     const all = [...this.actions().map((action) => [KEYS[action], action]), ...more, ["esc", leave]];
-    return {
-      body: all.flatMap(([key, what]): Span[] => [
-        ["accent", key],
-        ["muted", ` ${what}  `],
-      ]),
-    };
+    const [lines, room]: [Span[][], number] = [
+      [],
+      this.parts.tui.terminal.columns - 2 - (this.opened ? PLACE_COLUMNS : 0),
+    ];
+    let used = room;
+    for (const [key, what] of all) {
+      const width = key.length + what.length + 3;
+      if (used + width > room) {
+        lines.push([]);
+        used = 0;
+      }
+      lines.at(-1)?.push(["accent", key], ["muted", ` ${what}  `]);
+      used += width;
+    }
+    return lines.map((body) => ({ body }));
   }
 
   /** One action at a time, so that a key pressed twice does not act twice. */
@@ -201,7 +223,7 @@ export class BrowserScreen implements Component {
     if (action === "discard" && !(await mayDiscard(this.parts, id, changes))) return;
     this.notice = [{ body: [["muted", "Working…"]] }];
     this.notice = await list.act(action, id, message);
-    if (action === "apply" || action === "discard") {
+    if (action === "apply" || action === "undo" || action === "discard") {
       this.opened = undefined;
       this.notice.push(...(await list.load()));
     }

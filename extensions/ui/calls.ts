@@ -7,8 +7,8 @@ import type { Core } from "../../index.d.ts";
 import type { CallView, Line } from "../host/protocol.d.ts";
 import { cached, layOut } from "./layout.ts";
 
-type CallArguments = Parameters<NonNullable<Pi.ToolRenderers["renderCall"]>>;
-type ResultArguments = Parameters<NonNullable<Pi.ToolRenderers["renderResult"]>>;
+export type CallArguments = Parameters<NonNullable<Pi.ToolRenderers["renderCall"]>>;
+export type ResultArguments = Parameters<NonNullable<Pi.ToolRenderers["renderResult"]>>;
 type Options = Pick<Pi.MessageRenderOptions, "expanded" | "keyHint">;
 
 /** The rows of an answer and of a diff until the user expands them. */
@@ -47,10 +47,16 @@ export class Calls {
     });
   }
 
-  result(...[result, { isPartial }, theme, context]: ResultArguments): Component {
-    const { id, tree = [], diff = [] } = (result.details ?? {}) as Partial<CallView>;
-    if (id && isPartial) this.drawn.set(context.toolCallId, id);
-    else this.drawn.delete(context.toolCallId);
+  noteDrawn(...[{ details }, { isPartial }, , { toolCallId }]: ResultArguments): void {
+    const { id } = (details ?? {}) as Partial<CallView>;
+    if (id && isPartial) this.drawn.set(toolCallId, id);
+    else this.drawn.delete(toolCallId);
+  }
+
+  result(...drawing: ResultArguments): Component {
+    const [result, , theme, context] = drawing;
+    const { tree = [], diff = [] } = (result.details ?? {}) as Partial<CallView>;
+    this.noteDrawn(...drawing);
     return cached((width) => {
       const answer = this.core.viewAnswer(contentText(result.content, "\n"), tree.length > 0);
       const parts = [

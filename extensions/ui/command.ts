@@ -8,8 +8,8 @@ import { editLimits, mayDiscard, setLimit } from "./dialogs.ts";
 import { layOut } from "./layout.ts";
 
 const USAGE =
-  "Usage: /rlm [doctor | limits | set NAME VALUE | read ID | steer ID MESSAGE | cancel ID | diff ID | apply ID | discard ID]";
-const ACTIONS = ["read", "steer", "cancel", "diff", "apply", "discard"];
+  "Usage: /rlm [doctor | limits | set NAME VALUE | read ID | steer ID MESSAGE | cancel ID | diff ID | apply ID | undo ID | discard ID]";
+const ACTIONS = ["read", "steer", "cancel", "diff", "apply", "undo", "discard"];
 const PLAIN = { columns: 100, rows: 50 };
 
 export type CommandParts = Handles<"pi" | "ctx" | "core"> & { tools: Pick<Tools, "facts"> };

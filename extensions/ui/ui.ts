@@ -1,6 +1,6 @@
 /** The UI of one session: the footer, the panel of background work, Esc, and the one timer that refreshes them. */
 
-import type { Usage } from "@earendil-works/pi-ai";
+import type { Message, Usage } from "@earendil-works/pi-ai";
 import type { CustomEditor, Theme } from "@earendil-works/pi-coding-agent";
 import { type Component, getKeybindings, type TUI } from "@earendil-works/pi-tui";
 import type { Handles } from "../host/handles.ts";
@@ -10,6 +10,7 @@ import type { Line, UserSpend } from "../host/protocol.d.ts";
 import { Calls } from "./calls.ts";
 import { type CommandParts, command } from "./command.ts";
 import { cached, layOut, paint } from "./layout.ts";
+import { Turns } from "./turn.ts";
 
 const KEY = "rlm";
 
@@ -17,6 +18,7 @@ type Parts = CommandParts & Handles<"needs"> & { models: Pick<Models, "describe"
 
 export class Ui {
   readonly calls: Calls;
+  readonly turns: Turns;
   footer: Line = {};
   private readonly parts: Parts;
   /** The browser, while it is open. */
@@ -33,6 +35,7 @@ export class Ui {
   constructor(parts: Parts) {
     this.parts = parts;
     this.calls = new Calls(parts.core);
+    this.turns = new Turns({ ...parts, calls: this.calls });
   }
 
   start(): void {
@@ -40,6 +43,8 @@ export class Ui {
     this.started = true;
     pi.on("agent_start", () => this.keepRefreshing());
     if (ctx.mode === "tui") {
+      pi.on("message_update", ({ message }) => this.turns.note(message as Message));
+      pi.on("message_end", ({ message }) => this.turns.note(message as Message));
       ctx.ui.setWidget(KEY, (tui, theme) => {
         this.tui = tui;
         this.panel.component = cached((width) => this.drawPanel(width, theme));
@@ -98,7 +103,13 @@ export class Ui {
     if (this.panel.lines.length === 0) return [];
     const key = getKeybindings().getKeys("app.interrupt")[0];
     const hint = `${key ? ` · ${key} cancels` : ""} · /rlm to browse`;
-    const title: Line = { lead: [["muted", "In the background"]], body: [["dim", hint]] };
+    const title: Line = {
+      body: [
+        ["muted", "In the background"],
+        ["dim", hint],
+      ],
+      wrap: true,
+    };
     return layOut([title, ...this.panel.lines], width - 2, theme).map((row) => ` ${row}`);
   }
 

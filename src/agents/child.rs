@@ -8,21 +8,19 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::context::{Context, INLINE_BYTES};
-use super::first_message::{self, FirstMessage};
+use super::first_message;
 use super::host::{Command, Handle, Reply, Setup, Stop};
 use super::isolation::AgentFiles;
-use super::outcome::{Failure, Outcome, describe_change};
-use super::system_prompt::{TOOLLESS_PROMPT, own_section};
+use super::outcome::{Failure, Outcome};
 use super::tool_set::ToolSet;
-use super::{Node, Scope, Supervisor};
+use super::{Definition, Node, Race, Scope, Supervisor, check};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
-use crate::base::record::{Access, Record, now_ms};
+use crate::base::record::{Access, ChangeRef, Check, CheckState, Record, now_ms};
 use crate::base::spend::Spend;
 use crate::base::threads::{blocking, catch_panic};
 use crate::base::{processes, socket};
-use crate::budget::{ExpectedRequests, Model, Prefix};
-use crate::text::kind::NotText;
+use crate::budget::{ExpectedRequests, Model};
 use crate::text::schema::{Review, Schema};
 
 /// How long a stopped session may take to hand over its partial answer. The adapter gives up on
@@ -30,10 +28,19 @@ use crate::text::schema::{Review, Schema};
 const PARTIAL_ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 /// A child that has passed every check but the limits.
+#[derive(Clone)]
 pub struct ChildSpec {
     pub prompt: String,
     /// How lists name it, if not by its prompt.
-    pub task: Option<String>,
+    pub name: Option<String>,
+    pub definition: Option<Arc<Definition>>,
+    pub check: Option<String>,
+    /// The attempts that it is one of, and its place among them.
+    pub race: Option<(Arc<Race>, usize)>,
+    /// Another child's change, which it starts from.
+    pub from: Option<ChangeRef>,
+    /// The name of its context's file, which may be all that tells it from its siblings.
+    pub context_name: Option<String>,
     pub context: Option<Arc<Context>>,
     /// False when a resumed child has seen its context already.
     pub show_context: bool,
@@ -51,6 +58,7 @@ pub struct ChildSpec {
 }
 
 /// The text that a child takes over: the top agent's system prompt, or as a fork its parent's conversation.
+#[derive(Clone)]
 pub struct Inherited {
     /// Equal for children that take over the same text.
     pub version: String,
@@ -59,8 +67,8 @@ pub struct Inherited {
 
 pub struct Child {
     pub node: Arc<Node>,
-    supervisor: Arc<Supervisor>,
-    spec: ChildSpec,
+    pub(super) supervisor: Arc<Supervisor>,
+    pub(super) spec: ChildSpec,
     earlier: Spend,
     _expected: ExpectedRequests,
 }
@@ -104,8 +112,12 @@ impl Child {
         task_bytes(&spec.model, spec.tool_set.access, &spec.prompt, spec.schema.as_deref())?;
         let earlier = spec.resumed.as_ref();
         let unapplied = earlier.and_then(|record| record.change.clone()).filter(|change| !change.applied);
-        let files =
-            AgentFiles::new(spec.tool_set.isolated, unapplied.as_ref().map(|change| change.id.clone()));
+        let carries =
+            unapplied.as_ref().map(|own| (own, true)).or(spec.from.as_ref().map(|others| (others, false)));
+        let files = AgentFiles::new(
+            spec.tool_set.isolated,
+            carries.map(|(change, is_own)| (change.id.clone(), is_own)),
+        );
         let (depth, account) =
             (spec.depth, scope.account.clone().unwrap_or_else(|| supervisor.meter.account_of(parent)));
         supervisor.meter.count_child(&account, &scope, spec.tool_set.access != Access::None).await?;
@@ -117,7 +129,10 @@ impl Child {
             id: id.clone(),
             parent: parent.child_id(),
             depth,
-            task: headline(spec.task.as_ref().unwrap_or(&spec.prompt)),
+            task: headline(&spec.prompt),
+            label: spec.name.as_deref().map(headline),
+            agent: spec.definition.as_ref().map(|definition| definition.name.clone()),
+            check: spec.check.clone().map(|command| Check { command, state: CheckState::Pending }),
             model: spec.model.name(),
             access: spec.tool_set.access,
             background: spec.background,
@@ -144,6 +159,12 @@ impl Child {
             ..Node::default()
         };
         let node = supervisor.tree.enter(node, spec.resumed.is_some())?;
+        if spec.name.is_none() {
+            let file = spec.context_name.as_ref().map(|name| format!(" · {name}")).unwrap_or_default();
+            parent
+                .labels
+                .add(&node, &(spec.prompt[..spec.prompt.floor_char_boundary(16 << 10)].to_owned() + &file));
+        }
         if spec.background {
             supervisor.isolation.snapshot_now(&node).await;
         }
@@ -193,104 +214,48 @@ impl Child {
             node.record.lock().transcript.as_ref().map(std::fs::remove_file);
             reply = self.open(&abridged).await?;
         }
-        let mut repairs = 0;
+        let (mut repairs, mut feedbacks) = (0, 0);
         loop {
             let failure = Failure::of_reply(&reply);
-            if failure.is_none() || !reply.text.is_empty() {
+            if !reply.text.trim().is_empty() {
                 outcome.answer = reply.text;
             }
             if let Some(failure) = failure {
                 return Err(node.scope.ended().unwrap_or(failure));
             }
-            let message = match (node.inbox.next_message(node).await?, &spec.schema) {
-                (Some(message), _) => message,
-                (None, None) => return Ok(()),
-                (None, Some(schema)) => {
-                    match schema.review(&outcome.answer, &mut repairs).map_err(Failure::of)? {
-                        Review::AskAgain(message) => message,
-                        Review::Valid(value) => {
-                            outcome.value = Some(value);
-                            return Ok(());
-                        }
-                    }
+            let mut message = node.inbox.next_message(node).await?;
+            if let (None, Some(schema)) = (&message, &spec.schema) {
+                match schema.review(&outcome.answer, &mut repairs).map_err(Failure::of)? {
+                    Review::AskAgain(again) => message = Some(again),
+                    Review::Valid(value) => outcome.value = Some(value),
                 }
-            };
+            }
+            if let (None, Some(command)) = (&message, &spec.check) {
+                message = self.check(command, &mut feedbacks).await?;
+            }
+            let Some(message) = message else { return Ok(()) };
+            outcome.value = None;
             reply = self.turn(None, message).await?;
         }
     }
 
-    /// Creates the session and sends the first message.
-    async fn open(&self, prompt: &str) -> Result<Reply, Failure> {
-        let (supervisor, node, spec) = (&self.supervisor, &self.node, &self.spec);
-        let bare = node.tool_set.access == Access::None;
-        let shown = node.context.clone().filter(|_| spec.show_context);
-        let not_text = match shown.clone() {
-            Some(context) if context.inline().is_some() => context.not_text(),
-            Some(context) => blocking(move || Ok::<_, Fault>(context.not_text())).await?,
-            None => None,
-        };
-        let (context, image) = match (shown, &not_text) {
-            (Some(file), Some(NotText::Image { mime })) if bare && spec.model.takes_images => {
-                (None, Some((file.file(&supervisor.config.scratch)?.to_owned(), *mime)))
-            }
-            (_, Some(NotText::Image { .. })) if bare => {
-                let cause = format!("The context is an image, and {} takes none", spec.model.name());
-                return Err(Fault::new(cause).with_fix("Choose another model.").into());
-            }
-            (_, Some(why)) if bare => {
-                return Err(Fault::new(format!("The context cannot be sent: {why}")).into());
-            }
-            (None, _) | (_, Some(_)) => (None, None),
-            (Some(context), None) if context.inline().is_some() || !bare => {
-                (context.inline().map(str::to_owned), None)
-            }
-            (Some(context), None) => (Some(blocking(move || context.read()).await?), None),
-        };
-        let section = match bare {
-            true => TOOLLESS_PROMPT.to_owned(),
-            false => own_section(&supervisor.config, node, |tool| node.tool_set.has(tool)),
-        };
-        let first = FirstMessage {
-            prompt,
-            context: context.as_deref(),
-            not_text,
-            schema: spec.schema.as_deref(),
-            fork_section: spec.fork.as_ref().map(|_| section.as_str()),
-        };
-        let (opening, rest) = (first.opening(node), first.rest(node, &supervisor.meter.account_of(node)));
-        let setup = Setup {
-            call: spec.call,
-            model: spec.model.clone(),
-            declared: node.tool_set.declared.clone(),
-            hidden: node.tool_set.hidden.clone(),
-            section,
-            bare,
-            opening,
-            image,
-            transcript: node.record.lock().transcript.clone(),
-            fork: spec.fork.clone(),
-        };
-        if spec.resumed.is_none() {
-            *node.prefixes.lock() = self.prefixes(&setup);
+    /// `None` if the check passes, else the message that asks the child to make it pass.
+    async fn check(&self, command: &str, feedbacks: &mut usize) -> Result<Option<String>, Failure> {
+        let checked = check::run(&self.supervisor, &self.node, self.spec.call, command).await?;
+        if checked.passed() {
+            let is_beaten = self.spec.race.as_ref().is_some_and(|(race, place)| !race.win(*place));
+            return if is_beaten { Err(self.node.scope.end().await) } else { Ok(None) };
         }
-        self.turn(Some(setup.into()), rest).await
+        *feedbacks += 1;
+        if *feedbacks > check::FEEDBACKS || self.node.stall.lock().short_of.is_some() {
+            let cause =
+                format!("{}, so nothing was applied. Its output:\n{}", checked.verdict(), checked.output);
+            return Err(Fault::new(cause).into());
+        }
+        Ok(Some(checked.feedback()))
     }
 
-    /// What this child's first request has in common with its siblings': all up to the end of the opening, and
-    /// all before that.
-    fn prefixes(&self, setup: &Setup) -> Vec<Prefix> {
-        let (meter, tools) = (&self.supervisor.meter, setup.declared.join(" "));
-        let Inherited { version, is_cached } = &self.spec.inherited;
-        let join = |opening: &str| {
-            let mut prefix = meter.prefixes.join(&setup.model, &[version, &tools, &setup.section, opening]);
-            (prefix.message_bytes, prefix.follows_cached) = (opening.len() as u64, *is_cached);
-            prefix
-        };
-        let with_opening = (!setup.opening.is_empty()).then(|| join(&setup.opening));
-        with_opening.into_iter().chain([join("")]).collect()
-    }
-
-    async fn turn(&self, setup: Option<Box<Setup>>, message: String) -> Result<Reply, Failure> {
+    pub(super) async fn turn(&self, setup: Option<Box<Setup>>, message: String) -> Result<Reply, Failure> {
         let (supervisor, node) = (&self.supervisor, &self.node);
         if let Some(failure) = node.scope.ended() {
             return Err(failure);
@@ -330,12 +295,17 @@ impl Child {
             .await?;
         }
         outcome.notes.extend(supervisor.isolation.capture(node).await?);
-        if node.files.workspace().is_some() {
-            let changes = supervisor.tree.records(&node.id).into_iter().filter_map(|record| record.change);
-            let left = changes.filter(|change| !change.applied).take(10);
-            outcome
-                .notes
-                .extend(left.map(|change| format!("One of its children left {}.", describe_change(&change))));
+        outcome.add_changes_beneath(supervisor.tree.changes_beneath(node));
+        if let Some(what) = node.stall.lock().short_of.filter(|_| outcome.failure.is_none()) {
+            outcome.notes.push(format!("It was told to wrap up, because its {what} was nearly used up, so its work may be incomplete."));
+        }
+        if let Some(from) =
+            self.spec.from.as_ref().filter(|from| !from.applied && node.record.lock().change.is_some())
+        {
+            outcome.notes.push(format!(
+                "Its change holds all of change {} too, so it takes the place of that one.",
+                from.id
+            ));
         }
         if outcome.failure.is_none() { on_success.await } else { Ok(()) }
     }

@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 
 use super::Node;
+use super::definitions::Definitions;
 use super::template::Template;
 use crate::base::fault::Fault;
 use crate::base::home::{self, Home};
@@ -47,6 +48,7 @@ pub struct Config {
     /// Whether prompts, answers and transcripts outlast the run.
     pub keeps_transcripts: bool,
     pub rules: Result<Rules, Fault>,
+    pub definitions: Definitions,
     pub(super) template: Option<Template>,
     /// While this is set, nothing is delegated.
     pub(super) settings_error: Option<Fault>,
@@ -84,6 +86,7 @@ impl Config {
             scratch,
             keeps_transcripts,
             rules,
+            definitions: Definitions::default(),
             template,
             settings_error,
             settings,

@@ -22,6 +22,8 @@ pub struct FirstMessage<'a> {
     pub context: Option<&'a str>,
     /// Why the context is not text, if it is not.
     pub not_text: Option<NotText>,
+    /// What else it has to know of its task, in full sentences.
+    pub notes: &'a [String],
     pub schema: Option<&'a Schema>,
     /// A fork keeps its parent's system prompt and tools, so here it is told what its own would say.
     pub fork_section: Option<&'a str>,
@@ -69,6 +71,7 @@ impl FirstMessage<'_> {
         if !left.is_empty() {
             write!(message, " Left for the whole tree: {}.", left.join(", ")).ok();
         }
+        self.notes.iter().for_each(|note| message.extend([" ", note]));
         if let Some(Context { path, bytes, .. }) = node.context.as_deref() {
             let shown = if self.context.is_some() { ", shown above" } else { "" };
             write!(message, " $CONTEXT is {} ({bytes} bytes{shown}).", path.display()).ok();

@@ -71,12 +71,14 @@ pub enum Command {
         /// Only asks the gates. Another extension's `read` may hold a gate of its own, so it does run.
         dry: bool,
     },
+    /// Runs a child's check as a call of its shell. Replies with a `CheckRun`.
+    Check { child: ChildId, call: Handle, command: String },
     /// Replies with whether any other extension has a `tool_result` or `context` hook.
     HasHooks,
     /// Shows a text to those hooks as the result of a tool. Replies with what they leave of it.
     ApplyHooks { tool: &'static str, input: Value, text: String },
-    /// Asks the user. Replies with a boolean.
-    Confirm { title: String, message: String },
+    /// Asks the user on behalf of an agent. Replies with a boolean.
+    Confirm { agent: ChildId, title: String, message: String },
     /// Tells the user.
     Notify { text: String },
     /// Nothing needs this call's context any more.

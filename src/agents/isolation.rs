@@ -44,8 +44,8 @@ impl View {
 #[derive(Default)]
 pub struct AgentFiles {
     isolated: bool,
-    /// The unapplied change that a resumed child goes on from.
-    continues: Option<ChangeId>,
+    /// The unapplied change that is in its files from the start, and whether it is its own, as after `resume`.
+    carries: Option<(ChangeId, bool)>,
     /// A snapshot that was taken after this holds all that the parent did before it started the child.
     started: Option<Instant>,
     snapshot: tokio::sync::Mutex<Option<Snapshot>>,
@@ -69,8 +69,18 @@ impl Drop for Waiting<'_> {
 }
 
 impl AgentFiles {
-    pub fn new(isolated: bool, continues: Option<ChangeId>) -> Self {
-        Self { isolated, continues, started: Some(Instant::now()), ..Self::default() }
+    /// A child that starts from another's change has files of its own even if it only reads.
+    pub fn new(isolated: bool, carries: Option<(ChangeId, bool)>) -> Self {
+        Self {
+            isolated: isolated || matches!(carries, Some((_, false))),
+            carries,
+            started: Some(Instant::now()),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.isolated
     }
 
     pub fn wait(&self) -> Waiting<'_> {
@@ -90,7 +100,7 @@ impl AgentFiles {
 
     /// Whether its files are separate from its parent's.
     fn has_own_files(&self) -> bool {
-        self.isolated && (self.has_snapshot.load(Ordering::SeqCst) || self.continues.is_some())
+        self.isolated && (self.has_snapshot.load(Ordering::SeqCst) || self.carries.is_some())
     }
 }
 
@@ -232,25 +242,25 @@ impl Isolation {
 
     fn snapshot_of<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, Result<Snapshot, Fault>> {
         let not_before = node.files.started.unwrap_or_else(Instant::now);
-        let take = async move {
-            if let Some(id) = node.files.continues.clone() {
-                let unapplied = move |pool: &Pool| match pool.change(id.as_str()) {
-                    Ok(change) if !change.applied => pool.snapshot_of(&id).map(Some),
-                    _ => Ok(None),
-                };
-                if let Some(snapshot) = self.with_pool(unapplied).await? {
-                    return Ok(snapshot);
-                }
-            }
+        let current = async move {
             match node.lineage().skip(1).find(|ancestor| ancestor.files.isolated) {
                 // A resumed parent's snapshot would make this child's change replace the parent's.
-                Some(parent) if parent.files.workspace().is_some() || parent.files.continues.is_some() => {
+                Some(parent) if parent.files.workspace().is_some() || parent.files.carries.is_some() => {
                     let workspace = self.workspace_of(parent).await?;
                     self.with_pool(move |pool| pool.snapshot_since(Some(&workspace), not_before)).await
                 }
                 Some(parent) => self.snapshot_of(parent).await,
                 None => self.with_pool(move |pool| pool.snapshot_since(None, not_before)).await,
             }
+        };
+        let take = async move {
+            let current = current.await?;
+            let Some((id, is_own)) = node.files.carries.clone() else { return Ok(current) };
+            let merged = move |pool: &Pool| match pool.change(id.as_str()) {
+                Ok(change) if !change.applied => pool.snapshot_with(&current, &id, is_own),
+                _ => Ok(current),
+            };
+            self.with_pool(merged).await
         };
         let take_once = async move {
             let mut kept = node.files.snapshot.lock().await;
@@ -262,6 +272,12 @@ impl Isolation {
             Ok(snapshot)
         };
         take_once.boxed()
+    }
+
+    /// The files in which the change that a child starts with conflicts with its parent's.
+    pub(super) async fn conflicts_of(&self, node: &Node) -> Result<Vec<String>, Fault> {
+        let carries = node.files.isolated && node.files.carries.is_some();
+        Ok(if carries { self.snapshot_of(node).await?.conflicts().to_vec() } else { Vec::new() })
     }
 
     /// Fixes the files of a background child now, because its parent goes on editing.

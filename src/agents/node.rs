@@ -1,6 +1,6 @@
 //! An agent or a map while it runs.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,10 +13,13 @@ use super::TOP;
 use super::context::Context;
 use super::inbox::Inbox;
 use super::isolation::AgentFiles;
+use super::labels::Labels;
 use super::outcome::{Failure, Outcome, ResultSpace};
+use super::stall::Stall;
 use super::tool_set::ToolSet;
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
+use crate::base::money::Usd;
 use crate::base::record::{Record, Status};
 use crate::base::scratch::Scratch;
 use crate::budget::{Account, Model, Prefix};
@@ -101,6 +104,11 @@ pub struct Node {
     pub prefixes: Mutex<Vec<Prefix>>,
     /// Whether its requests read what earlier ones have cached: its own, or as a fork its parent's.
     pub reads_cache: bool,
+    /// The least that had to be free for its latest request, and what that cost.
+    pub last_request: Mutex<(Usd, Usd)>,
+    pub stall: Mutex<Stall>,
+    pub labels: Labels,
+    pub has_children: AtomicBool,
     /// A failure from outside the conversation that ends it, such as a workspace that cannot be made.
     pub fatal_error: OnceLock<Fault>,
     pub done: watch::Sender<Option<Arc<Outcome>>>,
@@ -123,6 +131,12 @@ impl Node {
     /// The id as a record's `parent` holds it.
     pub fn child_id(&self) -> Option<ChildId> {
         (!self.is_top()).then(|| self.id.clone())
+    }
+
+    /// What the title of a dialog that it causes begins with. `None` once it has been stopped.
+    pub fn dialog_prefix(&self) -> Option<String> {
+        let named = || format!("{} ({}): ", self.id, crate::text::shorten(self.record.lock().title(), 40));
+        self.scope.ended().is_none().then(|| if self.is_top() { String::new() } else { named() })
     }
 
     /// Makes `$CONTEXT` and `$RLM_PROMPT_FILE` exist, now that something may look at them.

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::Config;
 use super::host::{Reply, Stop};
 use crate::base::fault::{Explain, Fault};
+use crate::base::ids::ChildId;
 use crate::base::money::Usd;
 use crate::base::record::{ChangeRef, Record, Status};
 use crate::base::spend::Spend;
@@ -13,6 +14,7 @@ use crate::base::tool_output::ToolOutput;
 use crate::budget::{Billing, Ledger, Limit, Refusal, WINDOW_MARGIN};
 use crate::text::plural;
 
+const SHOWN_CHANGES: usize = 10;
 const LEAST_SHARE: usize = 300;
 pub const MOST_SHARE: usize = 24 * 1024;
 
@@ -77,6 +79,15 @@ pub struct Outcome {
     /// What had been spent before a `resume`.
     pub earlier: Spend,
     pub map: Option<MapResult>,
+    pub attempts: Option<Attempts>,
+    /// The unapplied changes of the children beneath it.
+    pub changes_beneath: Vec<ChangeRef>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Attempts {
+    pub winner: Option<Record>,
+    pub all: Vec<Record>,
 }
 
 #[derive(Debug, Clone)]
@@ -110,10 +121,26 @@ impl Outcome {
         self.record.spend.since(&self.earlier)
     }
 
+    /// The record whose id and change the caller goes on with.
+    fn subject(&self) -> &Record {
+        self.attempts.as_ref().and_then(|attempts| attempts.winner.as_ref()).unwrap_or(&self.record)
+    }
+
+    /// Names the `changes` that children beneath it have left.
+    pub fn add_changes_beneath(&mut self, changes: Vec<(ChildId, ChangeRef)>) {
+        let line = |(child, change): &(ChildId, ChangeRef)| {
+            format!("Beneath it, {child} left {}.", describe_change(change))
+        };
+        self.notes.extend(changes.iter().take(SHOWN_CHANGES).map(line));
+        let more = changes.len().saturating_sub(SHOWN_CHANGES);
+        self.notes.extend((more > 0).then(|| format!("rlm_jobs list shows {more} more.")));
+        self.changes_beneath = changes.into_iter().map(|(_, change)| change).collect();
+    }
+
     /// The result as a script gets it.
     pub fn structured(&self) -> Value {
         let (record, spend) = (&self.record, self.spend());
-        let mut result = json!({ "id": record.id, "status": record.status });
+        let mut result = json!({ "id": self.subject().id, "status": record.status });
         let mut optional = vec![("error", record.error.as_ref().map(|error| json!(error)))];
         if let Some(progress) = record.progress {
             (result["total"], result["ok"]) = (progress.total.into(), progress.ok.into());
@@ -127,9 +154,16 @@ impl Outcome {
             optional.push(("answer", (!self.answer.is_empty()).then(|| json!(self.answer))));
         } else {
             (result["answer"], result["tokens"]) = (json!(self.answer), spend.tokens.into());
+            let attempt = |it: &Record| json!({ "id": it.id, "status": it.status, "change": it.change });
             optional.extend([
                 ("value", self.value.clone()),
-                ("change", record.change.as_ref().map(|change| json!(change))),
+                ("change", self.subject().change.as_ref().map(|change| json!(change))),
+                ("check", self.subject().check.as_ref().map(|check| json!(check.state))),
+                (
+                    "attempts",
+                    self.attempts.as_ref().map(|attempts| attempts.all.iter().map(attempt).collect()),
+                ),
+                ("changes_beneath", (!self.changes_beneath.is_empty()).then(|| json!(self.changes_beneath))),
             ]);
         }
         result["cost_usd"] = json!(spend.known());
@@ -210,7 +244,7 @@ impl Outcome {
                     &format!("{}.txt", record.id)
                 )
             ));
-        } else if self.failure.is_none() && self.map.is_none() && self.notes.is_empty() {
+        } else if self.failure.is_none() && self.map.is_none() {
             parts.push("(The child gave no answer.)".to_owned());
         } else if self.failure.is_none() && self.map.as_ref().is_some_and(|map| map.has_rows) {
             parts.push("(sql gave no rows.)".to_owned());
@@ -219,13 +253,14 @@ impl Outcome {
             parts.push(preview[..preview.floor_char_boundary(room.max(1024))].to_owned());
         }
         parts.extend(self.notes.iter().cloned());
-        let mut line = vec![format!("{} {}", record.id, record.status), self.spend().to_string()];
+        let mut line = vec![format!("{} {}", self.subject().id, record.status), self.spend().to_string()];
         if let Some((left, cap)) =
             ledger.account().left(Limit::Budget, Billing::Metered).filter(|(left, cap)| *left < cap / 2)
         {
             line.push(format!("{} of {} left", Usd(left), Usd(cap)));
         }
-        line.extend(record.change.as_ref().map(describe_change));
+        line.extend(self.subject().check.as_ref().map(|check| check.state.to_string()));
+        line.extend(self.subject().change.as_ref().map(describe_change));
         parts.push(format!("[{}]", line.join(" · ")));
         ToolOutput {
             text: parts.join("\n\n"),
@@ -236,6 +271,6 @@ impl Outcome {
 
     /// The result of a background child, which arrives as a message. `result` is what `present` gives.
     pub fn as_message(&self, result: ToolOutput) -> String {
-        format!("Result of {} ({}):\n{}", self.record.id, self.record.task, result.text)
+        format!("Result of {} ({}):\n{}", self.record.id, self.record.title(), result.text)
     }
 }

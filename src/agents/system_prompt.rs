@@ -94,7 +94,8 @@ pub(super) fn own_section(config: &Config, node: &Node, has_tool: impl Fn(&str) 
         "commands" => config.settings().shell_helper,
         tool => has_tool(tool),
     };
-    config.template.as_ref().map(|template| template.render(has)).unwrap_or_default()
+    let definitions = if has("rlm_query") { config.definitions.listing() } else { String::new() };
+    config.template.as_ref().map(|template| template.render(has)).unwrap_or_default() + &definitions
 }
 
 #[cfg(all(test, unix))]

@@ -1,6 +1,7 @@
 //! Which tools a child gets. It never has more than its parent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
@@ -31,10 +32,11 @@ pub struct ToolSet {
     everything: bool,
 }
 
-/// The bounds that shell commands have put on the requests of all that they started.
+/// The bounds that shell commands have put on the requests and commands of all that they started.
 #[derive(Debug, Clone, Default)]
 pub struct RequestLimits {
     pub max_output: Option<usize>,
+    pub command_timeout: Option<Duration>,
     /// One for each command that lowered the concurrency, outermost first.
     pub slots: Vec<Arc<Semaphore>>,
 }
@@ -47,6 +49,11 @@ impl RequestLimits {
             (lower.concurrency < own.concurrency).then(|| Arc::new(Semaphore::new(lower.concurrency)));
         Self {
             max_output: self.max_output.into_iter().chain(output).min(),
+            command_timeout: self
+                .command_timeout
+                .into_iter()
+                .chain(lower.command_timeout.filter(|_| lower.command_timeout != own.command_timeout))
+                .min(),
             slots: self.slots.iter().cloned().chain(slots).collect(),
         }
     }
@@ -64,6 +71,8 @@ pub fn unconfinable(tools: &[ToolFacts]) -> Option<String> {
 /// What a tool set is chosen from.
 pub struct ToolSetInputs<'a> {
     pub asked: Option<Access>,
+    /// The tools that its definition names. It gets no others.
+    pub only: Option<&'a [String]>,
     pub tools: &'a [ToolFacts],
     pub settings: &'a Settings,
     pub has_pool: bool,
@@ -98,7 +107,16 @@ impl ToolSet {
 
     /// The tools of a child of this agent.
     pub fn for_child(&self, inputs: &ToolSetInputs<'_>) -> Self {
-        let ToolSetInputs { asked, tools, settings, .. } = *inputs;
+        let ToolSetInputs { asked, only, tools, settings, .. } = *inputs;
+        let is_named =
+            |name: &str| only.is_none_or(|names| names.iter().any(|named| named.eq_ignore_ascii_case(name)));
+        let asked = match only {
+            Some([]) => Some(Access::None),
+            Some(_) if !WRITERS.into_iter().any(is_named) => {
+                Some(asked.unwrap_or(Access::Read).min(Access::Read))
+            }
+            _ => asked,
+        };
         if asked == Some(Access::None) {
             return Self::default();
         }
@@ -135,7 +153,7 @@ impl ToolSet {
             };
             asked != Some(Access::Read) && settings.child_tools.iter().any(matches)
         };
-        for tool in tools {
+        for tool in tools.iter().filter(|tool| is_named(&tool.name)) {
             let name = tool.name.as_str();
             let inherited = self.has(name) && tool.callable;
             let searches = SEARCH.contains(&name) && !tool.active;
@@ -144,7 +162,9 @@ impl ToolSet {
                 _ if RECURSION.contains(&name) => {
                     inherited && inputs.may_recurse && settings.children_recurse()
                 }
-                _ if searches => tool.callable && usable("bash") && access == Access::Read,
+                _ if searches => {
+                    tool.callable && usable("bash") && (access == Access::Read || only.is_some())
+                }
                 "read" | "bash" | "grep" | "find" | "ls" | "rlm_read" => inherited,
                 "edit" | "write" | "rlm_task" => inherited && access == Access::Write,
                 "rlm_serve" => false,
@@ -162,7 +182,16 @@ impl ToolSet {
                     .push(tool.name.clone());
             }
         }
-        let may_edit = asked != Some(Access::Read) && self.access == Access::Write && inputs.has_pool;
+        let lacking: Vec<_> =
+            only.into_iter().flatten().filter(|name| !tool_set.has(name)).map(String::as_str).collect();
+        if !lacking.is_empty() && tool_set.note.is_none() {
+            tool_set.note = Some(format!(
+                "Its definition names tools that it could not be given: {}.",
+                lacking.join(", ")
+            ));
+        }
+        let may_edit =
+            only.is_none() && asked != Some(Access::Read) && self.access == Access::Write && inputs.has_pool;
         let edits = |name: &String| name == "edit" || name == "write" || listed(name);
         if may_edit && tool_obstacle.is_none() && !tool_set.declared.iter().any(edits) {
             let lack = tool_set

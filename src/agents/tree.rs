@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
@@ -10,7 +11,7 @@ use super::outcome::Outcome;
 use super::{Config, Node, Recorder, TOP};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
-use crate::base::record::{Event, Record, Status, now_ms};
+use crate::base::record::{ChangeRef, Event, Record, Status, now_ms};
 use crate::base::threads::blocking;
 use crate::store::Store;
 
@@ -108,6 +109,7 @@ impl Tree {
 
     /// Adds a node to the tree. Only a child that is resumed twice at once is refused.
     pub fn enter(&self, node: Node, resumed: bool) -> Result<Arc<Node>, Fault> {
+        node.parent.iter().for_each(|parent| parent.has_children.store(true, Ordering::Relaxed));
         let node = Arc::new(node);
         let mut jobs = self.jobs.lock();
         if resumed {
@@ -204,6 +206,16 @@ impl Tree {
             }
         }
         Ok(true)
+    }
+
+    /// The unapplied changes of all beneath `node`, each with its child.
+    pub fn changes_beneath(&self, node: &Node) -> Vec<(ChildId, ChangeRef)> {
+        let records =
+            if node.has_children.load(Ordering::Relaxed) { self.records(&node.id) } else { Vec::new() };
+        records
+            .into_iter()
+            .filter_map(|record| Some((record.id, record.change.filter(|change| !change.applied)?)))
+            .collect()
     }
 
     /// The records in memory beneath `agent`, in the order in which they started.

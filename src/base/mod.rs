@@ -1,6 +1,7 @@
 //! The lowest layer: the types that all layers share (ids, money, records, settings, errors, the socket's
 //! protocol), and access to this machine's directories and processes.
 
+pub mod checked;
 pub mod fault;
 pub mod home;
 pub(crate) mod ids;

@@ -12,6 +12,7 @@ use crate::base::spend::Spend;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub enum Status {
     #[default]
     Running,
@@ -47,6 +48,28 @@ pub struct ChangeRef {
     pub applied: bool,
 }
 
+/// A command that has to pass in a child's workspace.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub command: String,
+    pub state: CheckState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckState {
+    Pending,
+    Running,
+    Passed,
+    Failed,
+}
+
+impl fmt::Display for CheckState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(["unchecked", "checking", "check passed", "check failed"][*self as usize])
+    }
+}
+
 /// How far a map has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
@@ -66,13 +89,21 @@ pub struct Progress {
 /// A child or a map.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// `c3` for a child, `m4` for a map.
+    /// `c3` for a child, `m4` for a map, `a5` for the attempts of one call.
     pub id: ChildId,
     /// `None` beneath the top agent.
     pub parent: Option<ChildId>,
     pub depth: u32,
     /// The start of the prompt.
     pub task: String,
+    /// Its `name`, or where its prompt differs from its siblings'.
+    #[serde(default)]
+    pub label: Option<String>,
+    /// The name of its definition.
+    #[serde(default)]
+    pub agent: Option<String>,
+    #[serde(default)]
+    pub check: Option<Check>,
     pub model: String,
     pub access: Access,
     pub background: bool,
@@ -96,13 +127,18 @@ pub struct Record {
     /// Where a map writes its rows.
     #[serde(default)]
     pub results_file: Option<PathBuf>,
-    /// The changes of a map's pieces.
+    /// The changes of a map's pieces, or of the attempt that won.
     pub piece_changes: Vec<ChangeId>,
 }
 
 impl Record {
     pub fn number(&self) -> u64 {
         self.id.number()
+    }
+
+    /// What lists show it by.
+    pub fn title(&self) -> &str {
+        self.label.as_ref().unwrap_or(&self.task)
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &ChangeId> {

@@ -121,6 +121,10 @@ impl Ledger {
         ExpectedRequests(self.clone(), requests)
     }
 
+    pub fn expected(&self) -> u64 {
+        self.expected.load(Ordering::Relaxed)
+    }
+
     /// The account for work that the top agent starts now.
     pub fn account(&self) -> Arc<Account> {
         self.prompt.lock().clone()
@@ -176,7 +180,7 @@ impl Ledger {
         loop {
             let settled = self.settled.notified();
             let (ledger, account) = (self.clone(), account.clone());
-            let rivals = self.expected.load(Ordering::Relaxed).clamp(1, concurrency as u64);
+            let rivals = self.expected().clamp(1, concurrency as u64);
             if let Some(reservation) = self.decide(move || ledger.grant(account, quote, rivals)).await?? {
                 if matches!(self.saved, Saved::InFile(_)) {
                     self.save().await;

@@ -135,7 +135,7 @@ impl Request {
 
     /// No tokenizer makes more than one token of a byte, which bounds the input. `known` may bound its text more
     /// tightly.
-    pub fn quote(&self, caps: OutputCaps, writes_cache: bool, known: Option<u64>) -> Quote {
+    pub fn quote(&self, caps: OutputCaps, known: Option<u64>) -> Quote {
         let text_tokens = (self.counted_tokens + self.bytes).min(known.unwrap_or(u64::MAX));
         let input_tokens = text_tokens + self.images * IMAGE_TOKENS + FRAMING_TOKENS;
         let tiers = || self.model.rates.iter().filter(|it| it.input_tokens_above.unwrap_or(0) < input_tokens);
@@ -143,7 +143,6 @@ impl Request {
             per_token(tiers().map(price).fold(0.0, f64::max) * self.surcharge())
         };
         let long_write = if self.long_cache { 2.0 } else { 1.0 };
-        let write_price = |rates: &Rates| (rates.input * long_write).max(rates.cache_write);
         let fit = |cap: u64| match self.is_cappable() {
             true => cap.min(caps.wanted).min(self.ceiling()),
             false => self.model_output(),
@@ -153,7 +152,7 @@ impl Request {
             input_tokens,
             likely_input_tokens: self.likely_tokens(),
             input_price: dearest(&|rates| {
-                rates.cache_read.max(if writes_cache { write_price(rates) } else { rates.input })
+                (rates.input * long_write).max(rates.cache_write).max(rates.cache_read)
             }),
             output_price: dearest(&|rates| rates.output),
             extra_output: self.extra_output(),

@@ -131,6 +131,8 @@ fn without_text(event: &Event) -> Option<Event> {
         Event::Changed(record) => {
             let mut record = record.clone();
             (record.task, record.error, record.activity, record.transcript) = Default::default();
+            record.label = None;
+            record.check.iter_mut().for_each(|check| check.command.clear());
             Some(Event::Changed(record))
         }
         Event::Spent { .. } => Some(event.clone()),

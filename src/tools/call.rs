@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Dispatcher;
+use super::builtin::rules;
 use super::hooks::{has_hooks, hooked_outcome, with_rewritten};
 use super::jobs::changes::apply_own;
 use crate::agents::{
@@ -99,12 +100,13 @@ impl Call {
         }
     }
 
-    pub fn tool_set(&self, asked: Option<Access>) -> Arc<ToolSet> {
+    pub fn tool_set(&self, asked: Option<Access>, only: Option<&[String]>) -> Arc<ToolSet> {
         let own = self.supervisor.config.settings();
         let lower = self.shell_call.as_ref().map(|shell_call| &shell_call.settings);
         let settings = lower.map_or_else(|| own.clone(), |lower| Arc::new(own.narrowed(lower)));
         let inputs = ToolSetInputs {
             asked,
+            only,
             tools: &self.caller.tools,
             settings: &settings,
             has_pool: self.supervisor.isolation.pool.is_some() && settings.workspaces,
@@ -112,6 +114,18 @@ impl Call {
         };
         let requests = self.agent.tool_set.requests.lowered(&own, &settings);
         Arc::new(self.agent.tool_set.for_child(&inputs).with_requests(requests))
+    }
+
+    /// Refuses a `check` that children with these tools could never pass, before they cost anything.
+    pub fn may_check(&self, command: &str, tool_set: &ToolSet) -> Result<(), Fault> {
+        if tool_set.access != Access::Write {
+            let fix = tool_set.note.as_deref().unwrap_or(r#"Pass tools: "write"."#);
+            return Err(Fault::new("check needs a child that can write").with_fix(fix));
+        }
+        if !self.can_call("bash") || !self.agent.tool_set.has("bash") {
+            return Err(Fault::new("check is a command, and this agent has no shell"));
+        }
+        rules::refuse_denied(&self.supervisor, command)
     }
 
     /// What a child with this model takes over, as a fork or not.

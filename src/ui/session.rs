@@ -95,7 +95,7 @@ impl SessionView {
     /// What a child of the top agent can do with these tools, for `doctor`.
     pub fn check_children(&self, tools: &[ToolFacts]) -> Check {
         let (settings, has_pool) = (&*self.config.settings(), self.isolation.pool.is_some());
-        let inputs = ToolSetInputs { asked: None, tools, settings, has_pool, may_recurse: true };
+        let inputs = ToolSetInputs { asked: None, only: None, tools, settings, has_pool, may_recurse: true };
         let tool_set = self.tree.top.tool_set.for_child(&inputs);
         let obstacle = unconfinable(tools).filter(|_| has_pool && tool_set.access == Access::Read);
         let access = match (&obstacle, tool_set.access) {
@@ -165,9 +165,12 @@ impl SessionView {
             let entry =
                 entries.iter().find(|entry| entry.id == child || made(entry)).ok_or_else(|| unknown(id))?;
             let mut changes = browser.changes_of(entry);
-            changes.retain(|change| action == Action::Diff || !change.applied);
+            changes.retain(|change| action == Action::Diff || change.applied == (action == Action::Undo));
             match entry.status {
                 Status::Running => Err(Fault::new(format!("{id} is still running"))),
+                _ if changes.is_empty() && action == Action::Undo => {
+                    Err(Fault::new(format!("{id} has no change that is applied")))
+                }
                 _ if changes.is_empty() => {
                     Err(Fault::new(format!("{id} has no change that waits to be applied")))
                 }
@@ -188,7 +191,9 @@ impl SessionView {
                 self.tree.node(&child)?.scope.stop.cancel();
                 format!("Cancelled {id}. Its edits, if any, are kept.")
             }
-            Action::Apply | Action::Discard => return self.settle_changes(action, id, changes()?).await,
+            Action::Apply | Action::Undo | Action::Discard => {
+                return self.settle_changes(action, id, changes()?).await;
+            }
         };
         Ok(view::prose(Tone::Success, &text))
     }
@@ -198,8 +203,11 @@ impl SessionView {
         &self,
         action: Action,
         id: &EntryId,
-        changes: Vec<ChangeRef>,
+        mut changes: Vec<ChangeRef>,
     ) -> Result<Vec<Line>, Fault> {
+        if action == Action::Undo {
+            changes.reverse();
+        }
         let (mut lines, mut done) = (Vec::new(), Vec::new());
         for change in changes {
             match self.as_top(json!({ "action": action, "id": change.id })).await {
@@ -208,7 +216,11 @@ impl SessionView {
             }
         }
         if !done.is_empty() {
-            let verb = if action == Action::Apply { "applied" } else { "discarded" };
+            let verb = match action {
+                Action::Apply => "applied",
+                Action::Undo => "took back",
+                _ => "discarded",
+            };
             let files: Vec<_> = done.iter().flat_map(|change| &change.files).map(String::as_str).collect();
             let (count, named) = (text::plural(files.len(), "file"), files[..files.len().min(10)].join(", "));
             let more = if files.len() > 10 { ", …" } else { "" };

@@ -1,10 +1,14 @@
 //! Applies a change: a three-way merge in the object store, then an install of the files that
 //! differ. A [`ApplyJournal`] lets the next start complete an install that a kill interrupted.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::error::listed;
+use super::files::Files;
 use super::git::Oid;
+use super::install::LineEnding;
 use super::records::{self, Lock};
 use super::{Change, Error, Pool, Result, Workspace};
 use crate::base::ids::ChangeId;
@@ -21,7 +25,41 @@ struct ApplyJournal {
     to: Oid,
 }
 
+/// The files that a change goes into: a parent's workspace, or else the user's.
+pub(super) struct TargetFiles<'a> {
+    pub files: Files<'a>,
+    workspace: Option<&'a Workspace>,
+}
+
+impl TargetFiles<'_> {
+    /// The files as they are now.
+    pub fn tree(&self, pool: &Pool, change: &Change) -> Result<Oid> {
+        self.workspace
+            .map_or_else(|| pool.checkout_tree(|path| change.touches(path)), |parent| Ok(parent.scan()?.tree))
+    }
+
+    pub fn install(&self, from: &Oid, to: &Oid, endings: &BTreeMap<String, LineEnding>) -> Result<()> {
+        let deltas = self.files.git.deltas(from, to)?;
+        self.files.install(from, to, &deltas, endings)?;
+        // Tracks them there, in case they are ignored.
+        self.workspace
+            .map(|_| self.files.note(deltas.into_iter().map(|delta| delta.path)))
+            .transpose()
+            .map(drop)
+    }
+}
+
 impl Pool {
+    pub(super) fn target_files<'a>(&'a self, parent: Option<&'a Workspace>) -> Result<TargetFiles<'a>> {
+        parent.map(|parent| parent.fill().and_then(|()| parent.note_discards())).transpose()?;
+        // To the Pi of a task's worker, the worker's workspace is the checkout.
+        let workspace = parent.filter(|parent| parent.root() != self.repo().root());
+        Ok(TargetFiles {
+            files: workspace.map_or_else(|| self.checkout_files(), |parent| parent.slot.files())?,
+            workspace,
+        })
+    }
+
     /// Merges a change into a parent's workspace, or else into the user's files. All of it is
     /// applied or none; the user's index, branches and commits are left alone.
     pub fn apply(&self, id: &ChangeId, into: Option<&Workspace>) -> Result<Change> {
@@ -29,31 +67,30 @@ impl Pool {
         let _unfinished = into.map(|parent| parent.alive.lock());
         let _only_one = self.lock("apply")?;
         self.complete_journal()?;
-        let change = self.unapplied(id)?;
-        into.map(|parent| parent.fill().and_then(|()| parent.note_discards())).transpose()?;
-        // To the Pi of a task's worker, the worker's workspace is the checkout.
-        let into = into.filter(|parent| parent.root() != self.repo().root());
-        let files = into.map_or_else(|| self.checkout_files(), |parent| parent.slot.files())?;
+        let (mut change, target) = (self.unapplied(id)?, self.target_files(into)?);
+        let git = target.files.git;
+        let marked = git.files_with_new_markers(&change.stored.base.tree, &change.stored.result.tree)?;
+        if !marked.is_empty() {
+            return Err(Error::Markers { files: marked });
+        }
         let journal = self.path("apply.json");
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let users = || self.checkout_tree(|path| change.touches(path));
-            let from = into.map_or_else(users, |parent| Ok(parent.scan()?.tree))?;
-            let to = files.git.merge(&change.stored.base, &from, &change.stored.result)?.clean()?;
-            let deltas = files.git.deltas(&from, &to)?;
-            if into.is_none() {
+            let from = target.tree(self, &change)?;
+            let to = git.merge(&change.stored.base, &from, &change.stored.result)?.clean()?;
+            if target.workspace.is_none() {
                 records::write(
                     &journal,
                     &ApplyJournal { change: change.id.clone(), from: from.clone(), to: to.clone() },
                 )?;
             }
-            match files.install(&from, &to, &deltas, &change.stored.endings) {
-                // Tracks them there, in case they are ignored.
-                Ok(()) if into.is_some() => {
-                    break files.note(deltas.into_iter().map(|delta| delta.path)).map(drop)?;
+            match target.install(&from, &to, &change.stored.endings) {
+                Ok(()) => {
+                    // After an interrupted apply, `from` has some of the change already.
+                    change.stored.applied = change.stored.interrupted.is_none().then_some([from, to]);
+                    break self.save(&change)?;
                 }
-                Ok(()) => break,
                 Err(error) => {
                     records::remove(&journal)?;
                     match error {
@@ -68,25 +105,11 @@ impl Pool {
         records::remove(&journal).map(|()| change)
     }
 
-    /// Takes back the files that an interrupted apply wrote, and keeps the user's later edits.
-    pub fn undo(&self, id: &ChangeId) -> Result<Change> {
-        let _only_one = self.lock("apply")?;
-        self.complete_journal()?;
-        let (change, files) = (self.unapplied(id)?, self.checkout_files()?);
-        let Some([before, after]) = &change.stored.interrupted else {
-            return Err(Error::NothingToUndo(change.id));
-        };
-        let after = files.git.commit(after, None, "After", 0)?;
-        let before = files.git.commit(before, Some(&after.id), "Before", 0)?;
-        let now = self.checkout_tree(|path| change.touches(path))?;
-        let to = files.git.merge(&after, &now, &before)?.clean()?;
-        files.install(&now, &to, &files.git.deltas(&now, &to)?, &Default::default())?;
-        self.forget_interruption(change)
-    }
-
-    fn forget_interruption(&self, mut change: Change) -> Result<Change> {
+    pub(super) fn forget_interruption(&self, mut change: Change) -> Result<Change> {
         if change.stored.interrupted.take().is_some() {
-            change.notes.retain(|note| !note.starts_with(INTERRUPTED));
+            change.notes.retain(|note| {
+                ![INTERRUPTED, super::undo::INTERRUPTED].iter().any(|start| note.starts_with(start))
+            });
             self.save(&change)?;
         }
         Ok(change)
@@ -100,7 +123,7 @@ impl Pool {
         Lock::attempt(&self.path("apply.lock"))?.map_or(Ok(None), |_only_one| self.complete_journal())
     }
 
-    fn complete_journal(&self) -> Result<Option<Change>> {
+    pub(super) fn complete_journal(&self) -> Result<Option<Change>> {
         let path = self.path("apply.json");
         let Some(ApplyJournal { change, from, to }) = records::read(&path)? else { return Ok(None) };
         let Ok(change) = self.unapplied(&change) else { return records::remove(&path).map(|()| None) };

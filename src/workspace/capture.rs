@@ -71,6 +71,9 @@ impl Workspace {
         let (lease, base, tree) = (self.lease()?, baseline.commit, &scan.tree);
         let notes = [baseline.notes, self.keep_left_out(&lease, &scan)?].concat();
         self.notes.lock().extend(notes);
+        if lease.starts_from.as_ref() == Some(tree) {
+            return Ok(None);
+        }
         let earlier = lease.resumes.as_ref().and_then(|id| pool.unapplied(id).ok().filter(|it| it.id == *id));
         if let Some(same) = earlier.as_ref().filter(|it| it.stored.workspace_trees() == [&base.tree, tree]) {
             return Ok(Some(same.clone()));
@@ -144,6 +147,7 @@ impl Workspace {
                 lease: lease.id.clone(),
                 workspace: Some(LastWorkspace { base, tree: tree.clone(), history, large }),
                 interrupted: None,
+                applied: None,
                 result,
                 endings,
                 replaces,

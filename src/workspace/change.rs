@@ -54,9 +54,12 @@ pub(super) struct Stored {
     /// Where a resumed child goes on. In format 1, `base` and `result` hold all of those files.
     #[serde(default)]
     pub workspace: Option<LastWorkspace>,
-    /// The user's files before and after an apply that was cut short and could not be completed.
+    /// The user's files before and after an apply that was cut short and could not be completed, or whose undo was.
     #[serde(default)]
     pub interrupted: Option<[Oid; 2]>,
+    /// The files before and after it was applied.
+    #[serde(default)]
+    pub applied: Option<[Oid; 2]>,
     pub jj_commit: Option<Oid>,
     pub lease: String,
     /// How the child ended the lines of each text file, which git may have converted.
@@ -157,6 +160,16 @@ impl Pool {
         fs::rename(&from, &to).at(&from)?;
         self.unpublish(&change);
         Ok(Change { applied: true, ..change })
+    }
+
+    /// jj has abandoned its commit, so it comes back as a git commit alone.
+    pub(super) fn mark_unapplied(&self, mut change: Change) -> Result<Change> {
+        let [unapplied, applied] = [false, true].map(|applied| self.record_of(change.id.as_str(), applied));
+        let name = format!("refs/rlm/{}", change.id);
+        self.git()?.repository_call(&["update-ref", &name, change.stored.result.id.as_str()]).run()?;
+        (change.applied, change.stored.jj_commit) = (false, None);
+        records::write(&applied, &(&change, &change.stored))?;
+        fs::rename(&applied, &unapplied).at(&applied).map(|()| change)
     }
 
     /// Moves an unapplied change here from the pool of one of this checkout's workspaces.

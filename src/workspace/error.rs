@@ -26,10 +26,14 @@ pub enum Error {
     UsersOwn(PathBuf),
     #[error("{target} is in the middle of {operation}; nothing was changed")]
     Busy { target: String, operation: &'static str },
-    #[error("Change {0} was not interrupted while it was applied, so there is nothing to undo")]
+    #[error("Change {0} is not applied, so there is nothing to undo")]
     NothingToUndo(ChangeId),
     #[error("Conflict in {}; nothing was changed", files.join(", "))]
     Conflict { files: Vec<String> },
+    #[error("The change still has conflict markers in {}; nothing was changed", files.join(", "))]
+    Markers { files: Vec<String> },
+    #[error("The same lines have been edited since in {}; nothing was changed", files.join(", "))]
+    EditedSince { files: Vec<String> },
     #[error("Uncommitted files are in the way: {}; nothing was changed", files.join(", "))]
     InTheWay { files: Vec<String> },
     #[error("There is no change {0} in this checkout")]
@@ -85,7 +89,10 @@ impl Explain for Error {
             Self::OldGit(_) => "Upgrade git, or set RLM_JJ=0 for read-only children.".into(),
             Self::Record { .. } => "If a newer pi-recursive wrote it, upgrade this one.".into(),
             Self::Setup { .. } => "Mend or remove the setting workspaceSetup.".into(),
-            Self::Conflict { .. } => "The change is kept: read its diff and make the edits by hand.".into(),
+            Self::Conflict { .. } => "The change is kept. To resolve it, `resume` its child, or start a new one `from` \
+                the change: that child gets the current files, with the change merged in and conflict markers where needed.".into(),
+            Self::Markers { .. } => "To have them removed, `resume` its child, or start a new one `from` the change.".into(),
+            Self::EditedSince { .. } => "Undo any later change first, or read its diff and take it out by hand.".into(),
             Self::InTheWay { .. } => "Commit or move them, then try again.".into(),
             Self::NoChange(_) | Self::Ambiguous { .. } => "`ypi jobs list` shows the ids.".into(),
             Self::Applied { patch_file, .. } => format!("Its patch is {}.", patch_file.display()),

@@ -102,6 +102,9 @@ const SETTINGS: [&str; 15] = [
     "gc.auto=0",
 ];
 
+/// The conflict markers that [`Git::merge`] writes.
+const MARKERS: &str = "^(<{7}|>{7}) [0-9a-f]{40}";
+
 const UNPACK: [&str; 2] = ["unpack-objects", "-q"];
 
 pub struct Git {
@@ -271,14 +274,27 @@ impl Git {
         let args = ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", &from.0, &to.0];
         let output = self.call(&args).run()?;
         let fields = fields(&output).collect::<Vec<_>>();
-        let delta = |pair: &[&[u8]]| {
+        let delta = |pair: &[&[u8]; 2]| {
             let header = String::from_utf8_lossy(&pair[0][1..]);
             let [old_mode, mode, _, blob, _] = header.split(' ').collect::<Vec<_>>()[..] else { return None };
             let octal = |mode| u32::from_str_radix(mode, 8).ok();
             let path = os::path_from(pair[1]);
             Some(Delta { path, old_mode: octal(old_mode)?, mode: octal(mode)?, blob: Oid(blob.into()) })
         };
-        Ok(fields.chunks_exact(2).filter_map(delta).collect())
+        Ok(fields.as_chunks().0.iter().filter_map(delta).collect())
+    }
+
+    /// The files in which the tree `to` has conflict markers that the tree `from` lacks.
+    pub fn files_with_new_markers(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
+        let changed = self
+            .call(&["diff-tree", "-r", "-z", "--name-only", &format!("-G{MARKERS}"), &from.0, &to.0])
+            .paths()?;
+        let mut files = Vec::new();
+        for path in shown(changed) {
+            let search = self.call(&["grep", "-q", "-E", MARKERS, &to.0, "--", &format!(":(literal){path}")]);
+            files.extend(search.answer()?.map(|_| path));
+        }
+        Ok(files)
     }
 
     /// Merges what the commit `theirs` did to its parent `base` into the tree `ours`.

@@ -16,9 +16,6 @@ use super::snapshot::{History, now};
 use super::{Change, Error, Kind, Owner, Pool, Result, Snapshot, Workspace};
 use crate::base::ids::ChangeId;
 
-/// The conflict markers that [`Workspace::rebase_onto`] writes.
-const MARKERS: &str = "-G^(<{7}|>{7}) [0-9a-f]{40}";
-
 const MESSAGE: &str = ".git/COMMIT_EDITMSG";
 /// The hooks that can refuse a commit, in their order, with their arguments.
 const HOOKS: [(&str, &str); 3] = [
@@ -212,11 +209,9 @@ impl Pool {
 
     fn merged_tree(&self, edits: &Edits, target: &str) -> Result<(Commit, Oid)> {
         let git = self.git()?;
-        let trees = [edits.base.tree.as_str(), edits.result.tree.as_str()];
-        let marked =
-            git.call(&[&["diff-tree", "-r", "-z", "--name-only", MARKERS][..], &trees].concat()).paths()?;
+        let marked = git.files_with_new_markers(&edits.base.tree, &edits.result.tree)?;
         if !marked.is_empty() {
-            return Err(Error::Conflict { files: shown(marked) });
+            return Err(Error::Conflict { files: marked });
         }
         let tip = self.tip(target)?;
         let tree = git.merge(&edits.base, &tip.tree, &edits.result)?.clean()?;

@@ -53,6 +53,9 @@ pub(super) struct Lease {
     #[serde(default)]
     pub history: Option<History>,
     pub resumes: Option<ChangeId>,
+    /// The files with another child's change in them, if this one started from that. They are no change of its own.
+    #[serde(default)]
+    pub starts_from: Option<Oid>,
     #[serde(flatten)]
     pub extra_files: ExtraFiles,
     /// Until the whole tree is checked out: the tree that holds every file that no file tool wrote.
@@ -136,7 +139,8 @@ impl Pool {
             id: crate::base::ids::random_hex(8),
             base: frozen.base.clone(),
             history: Some(frozen.history.clone()),
-            resumes: frozen.resumes.as_ref().map(|(change, _)| change.clone()),
+            resumes: frozen.carried.as_ref().and_then(|carried| carried.replaces.clone()),
+            starts_from: frozen.carried.as_ref().filter(|it| it.replaces.is_none()).map(|it| it.tree.clone()),
             extra_files: frozen.extra_files.clone(),
             unfilled: Some(snapshot.tree().clone()),
             submodules: Vec::new(),

@@ -12,7 +12,7 @@
 //! (`fill`), with a repository of its own (`own_git`), the project's dependencies (`dependencies`, `python`,
 //! `cargo`) and an [`Environment`] that leads to all of these (`shell`, `confinement`). When it ends,
 //! `capture` makes its change, less what its git threw away (`discards`). `apply` merges a change into
-//! files, and `landing` and `target` bring work onto a branch.
+//! files, `undo` takes it out again, and `landing` and `target` bring work onto a branch.
 //!
 //! Everything blocks, and may be called from many threads and processes at once. Records are files,
 //! and liveness is a file lock, so a killed process has nothing to clean up.
@@ -58,6 +58,7 @@ mod slot;
 mod snapshot;
 mod snapshot_files;
 mod target;
+mod undo;
 mod wrapper;
 
 pub use change::Change;

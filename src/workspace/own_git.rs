@@ -188,7 +188,7 @@ impl Workspace {
             format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
         };
         let mut config = String::new();
-        for pair in listed.chunks_exact(2) {
+        for pair in listed.as_chunks::<2>().0 {
             let (key, value) = pair[1].split_once('\n').unwrap_or((&pair[1], "true"));
             let is_copied =
                 matches!(&*pair[0], "local" | "worktree") || (is_conditional && pair[0] == "global");

@@ -88,7 +88,7 @@ impl Files<'_> {
                 None => found.untracked.push(os::path_from(path)),
             }
         }
-        for pair in fields(&compared).collect::<Vec<_>>().chunks_exact(2) {
+        for pair in fields(&compared).collect::<Vec<_>>().as_chunks::<2>().0 {
             if pair[0] == b"D" { &mut found.deleted } else { &mut found.modified }
                 .push(os::path_from(pair[1]));
         }

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::git::{Commit, Oid};
+use super::git::{Commit, Merge, Oid};
 use super::program::{Process, in_parallel};
 use super::records::{self, Lock};
 use super::slot::Slot;
@@ -72,14 +72,23 @@ pub struct Snapshot(pub(super) Arc<SnapshotState>);
 pub(super) struct SnapshotState {
     /// What the child's change is measured against.
     pub base: Commit,
-    /// An unapplied change on `base` that the child goes on with, and the files that it holds.
-    pub resumes: Option<(ChangeId, Oid)>,
+    pub carried: Option<CarriedChange>,
     pub history: History,
     pub extra_files: ExtraFiles,
     pub reader: Mutex<Option<TreeReader>>,
     /// Whether the pool's own store has all that `base` adds to the user's HEAD.
     is_retained: Mutex<bool>,
     pub directory: SnapshotDirectory,
+}
+
+/// An unapplied change that is in a child's files from the start.
+pub(super) struct CarriedChange {
+    /// The snapshot's base with that change.
+    pub tree: Oid,
+    /// The files there that the merge could not settle.
+    conflicts: Vec<String>,
+    /// Its id, if it is the child's own, so that the child's next change replaces it.
+    pub replaces: Option<ChangeId>,
 }
 
 /// Holds the files that were read, and a copy of the parent's index. While it exists, clean-up
@@ -122,13 +131,13 @@ impl SnapshotDirectory {
     fn hold(
         self,
         base: Commit,
-        resumes: Option<(ChangeId, Oid)>,
+        carried: Option<CarriedChange>,
         history: History,
         extra_files: ExtraFiles,
     ) -> Snapshot {
         let (reader, is_retained) = Default::default();
         let frozen =
-            SnapshotState { base, resumes, history, extra_files, reader, is_retained, directory: self };
+            SnapshotState { base, carried, history, extra_files, reader, is_retained, directory: self };
         Snapshot(Arc::new(frozen))
     }
 }
@@ -140,7 +149,12 @@ impl Snapshot {
 
     /// The files that the child sees at first.
     pub(super) fn tree(&self) -> &Oid {
-        self.0.resumes.as_ref().map_or(&self.0.base.tree, |(_, tree)| tree)
+        self.0.carried.as_ref().map_or(&self.0.base.tree, |carried| &carried.tree)
+    }
+
+    /// The files in which the change that it carries conflicts with the parent's.
+    pub fn conflicts(&self) -> &[String] {
+        self.0.carried.as_ref().map_or(&[], |carried| &carried.conflicts)
     }
 
     pub(super) fn pool(&self) -> &Pool {
@@ -196,7 +210,7 @@ impl Pool {
 
     fn snapshot_checkout(&self) -> Result<Snapshot> {
         let (git, has_git) = (self.git()?, self.repo().has_git());
-        let directory = SnapshotDirectory::new(self, Some(&*git.dir.join("index")).filter(|_| has_git))?;
+        let directory = SnapshotDirectory::new(self, has_git.then_some(&*git.dir.join("index")))?;
         let history = || match has_git {
             true => History::read(|args| git.call(args)),
             false => Ok(self.jj().parent()?.map(|head| History::at(&head, None)).unwrap_or_default()),
@@ -232,16 +246,30 @@ impl Pool {
     pub fn snapshot_of(&self, id: &ChangeId) -> Result<Snapshot> {
         let directory = SnapshotDirectory::new(self, None)?;
         let Change { id, stored, .. } = self.unapplied(id)?;
+        let carried = |tree| Some(CarriedChange { tree, conflicts: Vec::new(), replaces: Some(id) });
         Ok(match stored.workspace {
             Some(was) => {
                 let extra_files = ExtraFiles { large: was.large, ..self.extra_files() };
-                directory.hold(was.base, Some((id, was.tree)), was.history, extra_files)
+                directory.hold(was.base, carried(was.tree), was.history, extra_files)
             }
             None => {
                 let history = History::at(&stored.base, None);
-                directory.hold(stored.base, Some((id, stored.result.tree)), history, self.extra_files())
+                directory.hold(stored.base, carried(stored.result.tree), history, self.extra_files())
             }
         })
+    }
+
+    /// The files of `current` with an unapplied change merged in, and conflict markers where that is needed. If it
+    /// `is_own`, the change made from them replaces it. An own change that does not conflict stays on its own files.
+    pub fn snapshot_with(&self, current: &Snapshot, id: &ChangeId, is_own: bool) -> Result<Snapshot> {
+        let (Change { id, stored, .. }, frozen) = (self.unapplied(id)?, &current.0);
+        let Merge { tree, conflicts } = self.git()?.merge(&stored.base, &frozen.base.tree, &stored.result)?;
+        if is_own && conflicts.is_empty() {
+            return self.snapshot_of(&id);
+        }
+        let carried = Some(CarriedChange { tree, conflicts, replaces: is_own.then_some(id) });
+        let directory = SnapshotDirectory::new(self, Some(&frozen.directory.index()))?;
+        Ok(directory.hold(frozen.base.clone(), carried, frozen.history.clone(), frozen.extra_files.clone()))
     }
 
     /// The files of `base`, for work on `target`, whose tip is `tip`.

@@ -192,7 +192,10 @@ for (const [what, Measure, each] of [
   ["is cut off", { text: "and so on", tokens: { output: 1e6 } }, false],
 ]) {
   test(`a map whose model always ${what} stops after the first few`, async (t) => {
-    const w = await world(t, story({ Start: map({ file: "a.txt", each, schema: { type: "integer" } }), Measure, "does not fit": Measure }));
+    const w = await world(
+      t,
+      story({ Start: map({ file: "a.txt", each, schema: { type: "integer" } }), Measure, "does not fit": Measure }),
+    );
     w.write({ "a.txt": table(400_000) });
     const [{ text }] = (await w.pi("Start", { RLM_BUDGET: "100" })).results;
     assert.match(text, /^Stopped early, because none of the first answers was usable/);

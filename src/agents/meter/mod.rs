@@ -24,7 +24,7 @@ use crate::base::launch::PI_PACKAGE;
 use crate::base::money::Usd;
 use crate::base::record::{Event, Totals};
 use crate::budget::{
-    Account, Ledger, OutputCaps, PerLimit, Prefixes, Priority, Pushback, Queue, Refusal, Request,
+    Account, Ledger, Limit, OutputCaps, PerLimit, Prefixes, Priority, Pushback, Queue, Refusal, Request,
     RequestSlot, Response, Saved, Usage, chosen_caps,
 };
 use crate::store::{BalanceFile, SharedBudget};
@@ -203,6 +203,14 @@ impl Meter {
         !node.is_top() || self.config.launch.run.is_some()
     }
 
+    /// Whether a child should use its next request to sum up, because few more would fit.
+    pub(super) fn is_short_of_budget(&self, node: &Node) -> bool {
+        let (Usd(bound), Usd(cost)) = *node.last_request.lock();
+        let for_all = (4 * cost).saturating_mul(self.ledger.expected());
+        let left = self.account_of(node).left(Limit::Budget, node.model.billing());
+        left.is_some_and(|(left, cap)| left < for_all.min(cap / 4).max(bound / 2 * 3 + 2 * cost))
+    }
+
     pub fn is_busy(&self, provider: &str) -> bool {
         self.state.queues.lock().get(provider).is_some_and(|queue| queue.is_busy())
     }
@@ -228,7 +236,7 @@ impl Meter {
         let slot = self.wait_for_provider(node, &request).await;
         let end = node.reads_cache || node.is_top() || !request.model.charges_for_cache_writes();
         let known = node.prefixes.lock().iter().map(|prefix| prefix.known_tokens(&request)).min();
-        let quote = request.quote(self.output_caps(node, outgrown), end || shared.is_some(), known);
+        let quote = request.quote(self.output_caps(node, outgrown), known);
         let account = if is_counted { self.account_of(node) } else { Account::detached() };
         let concurrency = self.config.settings().concurrency;
         let reservation =
@@ -352,6 +360,8 @@ impl Meter {
             longest.store(usage.output.max(longest.load(Ordering::Relaxed) * 7 / 8), Ordering::Relaxed);
         }
         let spend = open.spend(settlement, speed);
+        let quote = open.reservation.quote;
+        *open.node.last_request.lock() = (quote.cost(quote.caps.least), spend.usd);
         let outgrown = open.worth_raising(settlement).then_some(open.reservation.cap);
         // Pi counts the top agent's answers itself, but never sees an attempt that is thrown away.
         if (!open.node.is_top() || outgrown.is_some()) && (spend.tokens > 0 || spend.usd > Usd::ZERO) {
@@ -396,7 +406,8 @@ impl Meter {
                 // A map's estimate errs low, and the question should not come again halfway.
                 let more = exceeded.limit.default_cap().unwrap_or_default().max(exceeded.needed / 2 * 3);
                 let title = format!("Allow children another {}?", exceeded.limit.show(more));
-                let question = Command::Confirm { title, message: format!("{exceeded}.") };
+                let question =
+                    Command::Confirm { agent: super::TOP.into(), title, message: format!("{exceeded}.") };
                 let agreed = self.host.ask(question).await.unwrap_or(false);
                 self.ledger.raise(account, exceeded.limit, agreed.then_some(more));
                 self.state.answered.fetch_add(1, Ordering::SeqCst);

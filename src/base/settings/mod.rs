@@ -64,6 +64,7 @@ settings! {
     max_output: usize = 16_384, Some("RLM_MAX_OUTPUT"), "maxOutput", values::positive;
     max_workspaces: usize = 16, Some("RLM_MAX_WORKSPACES"), "maxWorkspaces", values::positive;
     timeout: Option<Duration> = None, Some("RLM_TIMEOUT"), "timeout", |value| unless_off(value, values::duration);
+    command_timeout: Option<Duration> = Some(Duration::from_secs(600)), Some("RLM_COMMAND_TIMEOUT"), "commandTimeout", |value| unless_off(value, values::duration);
     concurrency: usize = 64, Some("RLM_CONCURRENCY"), "concurrency", values::positive;
     provider: Option<String> = None, Some("RLM_PROVIDER"), "provider", values::text;
     model: Option<String> = None, Some("RLM_MODEL"), "model", values::text;
@@ -178,6 +179,7 @@ impl Settings {
             max_output: usize::MAX,
             max_workspaces: usize::MAX,
             max_copy: None,
+            command_timeout: None,
             concurrency: usize::MAX,
             unsafe_write: true,
             confine: false,
@@ -195,6 +197,7 @@ impl Settings {
             child_extensions: Some(self.children_recurse() && lower.children_recurse()),
             max_output: self.max_output.min(lower.max_output),
             concurrency: self.concurrency.min(lower.concurrency),
+            command_timeout: self.command_timeout.into_iter().chain(lower.command_timeout).min(),
             ..self.clone()
         }
     }

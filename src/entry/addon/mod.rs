@@ -313,6 +313,27 @@ impl Core {
         soon(env, output::reduce(self.tools.clone(), agent.into(), take(output)?).map(Ok))
     }
 
+    /// Takes the agent definitions as they are now.
+    #[napi(catch_unwind, ts_args_type = "files: Json<P.DefinitionFile[]>")]
+    pub fn set_definitions(&self, files: String) -> Result<()> {
+        self.supervisor.config.definitions.set(serde_json::from_str(&files)?);
+        Ok(())
+    }
+
+    /// Looks at a child's turn. Gives what it has to read before its next request, or null.
+    #[napi(catch_unwind, ts_args_type = "agent: string, calls: Json<P.ToolCallEnd[]>")]
+    pub fn after_turn(&self, agent: String, calls: String) -> Option<String> {
+        let node = self.supervisor.tree.node(&agent.into()).ok()?;
+        let calls: Vec<_> = serde_json::from_str(&calls).ok()?;
+        within_runtime_if_available(|| agents::after_turn(&self.supervisor, &node, &calls))
+    }
+
+    /// What the title of an agent's dialog begins with, or null if the agent has been stopped.
+    #[napi(catch_unwind)]
+    pub fn dialog_prefix(&self, agent: String) -> Option<String> {
+        self.supervisor.tree.node(&agent.into()).ok()?.dialog_prefix()
+    }
+
     /// Notes the tool that a child is running.
     #[napi(catch_unwind)]
     pub fn set_activity(&self, agent: String, activity: Option<String>) {

@@ -37,6 +37,12 @@ impl Core {
         give(view::answer(&text, beneath_tree))
     }
 
+    /// The calls of one turn as one tree.
+    #[napi(catch_unwind, ts_args_type = "calls: Json<P.TurnCall[]>", ts_return_type = "P.Line[]")]
+    pub fn view_turn(&self, calls: String) -> Result<Value> {
+        give(view::turn(serde_json::from_str(&calls)?))
+    }
+
     /// Each result in a message from the background.
     #[napi(catch_unwind, ts_return_type = "P.Line[][]")]
     pub fn view_results(&self, message: String) -> Result<Value> {

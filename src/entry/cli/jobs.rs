@@ -16,11 +16,12 @@ Examples:
   ypi jobs                      List the changes that wait to be applied
   ypi jobs diff 3f9a > x.patch  Save one as a patch
   ypi jobs apply 3f9a 77c0      Merge two into your files
+  ypi jobs undo 3f9a            Take one back out
   ypi jobs discard 3f9a         Delete one for good
 
 An ID is a change's id, the start of it, or the id of the child that made it.";
 
-/// List, show, apply or discard the changes that children made
+/// List, show, apply, undo or discard the changes that children made
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -43,7 +44,7 @@ enum Action {
     Diff { id: String },
     /// Merge changes into your files, each completely or not at all
     Apply(Ids),
-    /// Take back the files that an interrupted apply has written
+    /// Take applied changes back out of your files, and keep your later edits
     Undo(Ids),
     /// Delete unapplied changes for good
     Discard(Ids),
@@ -84,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
         }
         Action::Diff { id } => print(std::fs::read(pool.change(&id)?.patch_file)?)?,
         Action::Apply(ids) => return each(ids, args.json, "Applied", |id| pool.apply(id, None)),
-        Action::Undo(ids) => return each(ids, args.json, "Took back", |id| pool.undo(id)),
+        Action::Undo(ids) => return each(ids, args.json, "Took back", |id| pool.undo(id, None)),
         Action::Discard(ids) => return each(ids, args.json, "Discarded", |id| pool.discard(id)),
     }
     Ok(ExitCode::SUCCESS)

@@ -13,6 +13,8 @@ const EXAMPLES: &str = r#"Examples:
   sed -n 50,80p app.py | rlm_query 'Fix this bug'
   rlm_query --tools none --schema '{"type":"boolean"}' 'Is this spam?' < mail.txt
   rlm_query --patch 'Add tests for the parser' > tests.patch
+  rlm_query --check 'npm test' --attempts 3 --apply 'Fix the failing test'
+  rlm_query --from 3f9a --tools read 'Review this change'
   ls src/*.py | xargs -n 1 -P 32 rlm_query --tools read 'List the bugs in'
   rlm_query --async 'Profile the build'
 
@@ -39,6 +41,15 @@ pub struct Args {
     /// Continue a finished child of the calling agent
     #[arg(long, value_name = "ID", conflicts_with = "fork")]
     resume: Option<String>,
+    /// With --check, run this many children side by side; the first to pass wins
+    #[arg(long, value_name = "N")]
+    attempts: Option<u64>,
+    /// Start with this change in the child's files, to review it or to resolve its conflict
+    #[arg(long, value_name = "ID")]
+    from: Option<String>,
+    /// A definition in ~/.pi/agent/agents/ or .pi/agents/
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// Print the child's patch instead of its answer
     #[arg(long, conflicts_with = "json")]
     patch: bool,
@@ -53,12 +64,12 @@ impl Delegation for Args {
         }
         if self.resume.is_some() && !in_agent {
             return Err(Fault::new("--resume works only in the shell of the agent that started the child")
-                .with_fix("For a conversation that lasts, use `ypi run --branch NAME`."));
+                .with_fix("To go on from its change, use --from. For a conversation that lasts, use `ypi run --branch NAME`."));
         }
         if self.fork && !in_agent {
             note("There is no conversation to fork outside an agent's shell, so the child starts afresh.");
         }
-        let inherits = in_agent && self.context.is_none() && self.resume.is_none();
+        let inherits = in_agent && self.context.is_none() && self.resume.is_none() && self.from.is_none();
         let file = self.context_file.clone().or_else(|| Input::variable().filter(|_| inherits));
         let input = match (&self.context, &file) {
             (Some(_), _) => None,
@@ -67,7 +78,10 @@ impl Delegation for Args {
         };
         let (file, fork) = (file.filter(|_| input.is_none()), self.fork && in_agent);
         Ok((
-            json!({ "context": self.context, "context_file": file, "fork": fork, "resume": self.resume }),
+            json!({
+                "context": self.context, "context_file": file, "fork": fork, "resume": self.resume,
+                "attempts": self.attempts, "from": self.from, "agent": self.agent,
+            }),
             input,
         ))
     }

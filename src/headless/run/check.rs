@@ -4,42 +4,13 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::process::Stdio;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Deadline, ProcessContext};
+use crate::base::checked::{self, Checked, joined_ends};
 use crate::base::home::Home;
 use crate::base::os;
 use crate::text::reduce::Reducer;
 
-/// How much is kept of each end of an output that is still long after its reduction.
-const END_BYTES: u64 = 8 * 1024;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Checked {
-    pub command: String,
-    /// `None` if it was stopped.
-    pub exit_code: Option<i32>,
-    pub output: String,
-}
-
-impl Checked {
-    pub fn passed(&self) -> bool {
-        self.exit_code == Some(0)
-    }
-
-    pub fn verdict(&self) -> String {
-        let how = match self.exit_code {
-            Some(0) => "passed".to_owned(),
-            Some(code) => format!("failed with exit code {code}"),
-            None => "was stopped".to_owned(),
-        };
-        format!("The check `{}` {how}", self.command)
-    }
-
-    pub fn feedback(&self) -> String {
-        format!("{}. Make it pass. Its output:\n\n{}", self.verdict(), self.output)
-    }
-}
+const END_BYTES: u64 = checked::END_BYTES as u64;
 
 /// Output goes to a file, as a pipe would stay open for a server that the check leaves running.
 pub fn check(
@@ -72,5 +43,5 @@ fn ends(mut file: &File) -> io::Result<String> {
         return part(0, length);
     }
     let (head, tail) = (part(0, END_BYTES)?, part(length - END_BYTES, END_BYTES)?);
-    Ok(format!("{head}\n[{} bytes left out]\n{tail}", length - 2 * END_BYTES))
+    Ok(joined_ends(&head, (length - 2 * END_BYTES) as usize, &tail))
 }

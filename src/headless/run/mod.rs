@@ -24,12 +24,13 @@ use parking_lot::Mutex;
 
 pub use self::agent::{Activity, Agent, Conversation};
 pub use self::branches::{Branch, Branches, Choice};
-pub use self::check::{Checked, check};
+pub use self::check::check;
 pub use self::envelope::{Cost, Envelope, Status};
 pub use self::pass::Project;
 pub use self::process::{Deadline, Interrupt, ProcessContext};
 pub use self::stop::{Reason, Stop};
 pub use self::turns::TurnLimits;
+pub use crate::base::checked::Checked;
 use crate::base::fault::Fault;
 use crate::base::home::Home;
 use crate::base::ids::random_hex;

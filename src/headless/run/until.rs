@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::{Activity, Agent, Reason, Stop, check};
+use crate::base::checked::without_varying_parts;
 use crate::workspace::Repo;
 
 /// One idle pass proves nothing, as the first has not yet seen the check's output.
@@ -69,10 +70,4 @@ impl Agent<'_> {
         }
         hasher.finalize()
     }
-}
-
-/// A check's output without what differs from run to run: times, addresses and temporary names.
-fn without_varying_parts(output: &str) -> String {
-    let varying = r"[0-9]+[.:][0-9.:]+|[0-9]+ ?m?s\b|\b(0x)?[0-9a-f]{5,}\b|\S*(?i:te?mp|recursive)[/\\]\S+";
-    crate::text::regex(varying).replace_all(output, "").into_owned()
 }

@@ -198,7 +198,7 @@ fn guess(extension: &str, sample: &str, ended: bool, newline: u8, header: Header
         _ => return lines,
     };
     // Of equally regular readings the last wins: commas also occur inside numbers and text.
-    let readings = [b',', b';', b'\t'].map(|delimiter| {
+    let readings = (*b",;\t").map(|delimiter| {
         let dialect = Dialect { newline, delimiter: Some(delimiter) };
         let rows = dialect.rows(sample, ended);
         let with = |width: usize| rows.iter().filter(|row| row.fields.len() == width).count();

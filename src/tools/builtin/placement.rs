@@ -39,6 +39,8 @@ pub struct Placement {
     pub bin: Option<PathBuf>,
     /// A program and its first arguments, which take a shell and a command, and run that in the workspace's environment.
     pub launcher: Option<Vec<String>>,
+    /// The seconds that a command may take if it names no timeout of its own.
+    pub timeout: Option<f64>,
 }
 
 /// The line that runs when the gates were shown `typed` with the checkout's paths for those of a
@@ -68,7 +70,7 @@ pub async fn place(
 ) -> Result<Placement, Fault> {
     let node = supervisor.tree.node(&agent)?;
     let name = tool.tool.clone();
-    let is_confined = node.lineage().any(|it| it.tool_set.isolated)
+    let is_confined = node.lineage().any(|it| it.files.is_isolated())
         || (supervisor.config.launch.checkout.is_some() && name != "read");
     if tool.unplaceable && !SEARCH.contains(&name.as_str()) && is_confined {
         return Err(Fault::new(format!(
@@ -101,7 +103,8 @@ async fn placement(supervisor: Arc<Supervisor>, node: Arc<Node>, tool: ToolUse) 
     let (cwd, writes) =
         (supervisor.config.session.cwd.clone(), matches!(tool.tool.as_str(), "edit" | "write"));
     let path = cwd.join(expand_tilde(tool.path.as_deref().unwrap_or(".")));
-    let at = |cwd, path| Placement { cwd, path, env: HashMap::new(), bin: None, launcher: None };
+    let at =
+        |cwd, path| Placement { cwd, path, env: HashMap::new(), bin: None, launcher: None, timeout: None };
     if supervisor.config.is_own_file(&path) {
         let (supervisor, agent) = (supervisor.clone(), node.clone());
         blocking(move || agent.write_files(&supervisor.config.scratch)).await?;
@@ -134,6 +137,11 @@ fn place_command(
 ) -> Result<Placement, Fault> {
     node.write_files(&supervisor.config.scratch)?;
     let bin = supervisor.shells.command_dir(node)?;
+    // A command that delegates lasts as long as its children, which have limits of their own.
+    let delegates =
+        ["rlm_query", "rlm_map", "ypi query", "ypi map"].iter().any(|name| command.contains(name));
+    let timeout = node.tool_set.requests.command_timeout.or(supervisor.config.settings().command_timeout);
+    let timeout = timeout.filter(|_| !node.is_top() && !delegates).map(|timeout| timeout.as_secs_f64());
     let Some(workspace) = workspace else {
         return Ok(Placement {
             cwd: supervisor.config.session.cwd.clone(),
@@ -141,6 +149,7 @@ fn place_command(
             env,
             bin,
             launcher: None,
+            timeout,
         });
     };
     let cwd = workspace.map(&supervisor.config.session.cwd);
@@ -162,5 +171,6 @@ fn place_command(
         env,
         bin,
         launcher: Some(launcher),
+        timeout,
     })
 }

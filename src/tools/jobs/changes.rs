@@ -1,4 +1,4 @@
-//! What an agent can do with its descendants' changes: see, apply and discard them.
+//! What an agent can do with its descendants' changes: see, apply, undo and discard them.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::agents::{Job, MOST_SHARE, Node, describe_change};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
-use crate::base::record::{Access, ChangeRef};
+use crate::base::record::{Access, ChangeRef, Record};
 use crate::base::tool_output::ToolOutput;
 use crate::text::plural;
 use crate::tools::Call;
@@ -47,6 +47,14 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
     if changes.is_empty() { Err(Fault::new(format!("{id} has no change"))) } else { Ok(changes) }
 }
 
+/// The change that `from` names.
+pub async fn one_change(call: &Arc<Call>, id: &str) -> Result<ChangeRef, Fault> {
+    match &changes(call, id).await?[..] {
+        [change] => Ok(change.into()),
+        _ => Err(Fault::new(format!("{id} has several changes")).with_fix("Give the id of one.")),
+    }
+}
+
 pub(super) async fn diff(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fault> {
     let changes = changes(call, id).await?;
     let listed: Vec<_> = changes.iter().map(ChangeRef::from).collect();
@@ -58,27 +66,44 @@ pub(super) async fn diff(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fault
     ))
 }
 
-/// Each change of a map stands alone: one that conflicts does not keep the others out.
-pub(super) async fn apply(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fault> {
+/// Applies changes, or with `is_undo` takes them back out, the last first. Each change of a map stands alone: one
+/// that conflicts does not hold up the others.
+pub(super) async fn apply(call: &Arc<Call>, id: &str, is_undo: bool) -> Result<ToolOutput, Fault> {
     may_write(call)?;
     let mut changes = changes(call, id).await?;
     if changes.len() > 1 {
-        changes.retain(|change| !change.applied);
+        changes.retain(|change| change.applied == is_undo);
+    }
+    if is_undo {
+        changes.reverse();
     }
     let into = call.supervisor.isolation.files_of(&call.agent).await?;
-    let (mut applied, mut refused) = (Vec::new(), Vec::new());
+    let (mut done, mut refused) = (Vec::new(), Vec::new());
     for change in changes {
         let (id, into) = (change.id.clone(), into.clone());
-        match call.supervisor.isolation.with_pool(move |pool| pool.apply(&id, into.as_deref())).await {
-            Ok(change) => applied.push(note_change(call, &change, true).await),
+        let act = move |pool: &Pool| {
+            if is_undo { pool.undo(&id, into.as_deref()) } else { pool.apply(&id, into.as_deref()) }
+        };
+        match call.supervisor.isolation.with_pool(act).await {
+            Ok(change) => done.push(note_change(call, &change, true).await),
             Err(fault) => refused.push(fault.to_string()),
         }
     }
-    let lines: Vec<_> = refused.iter().cloned().chain(applied.iter().map(describe_change)).collect();
-    let text =
-        if lines.is_empty() { format!("All changes of {id} were applied before.") } else { lines.join("\n") };
+    let line = |change| {
+        if is_undo {
+            format!("Undone, and kept: {}", describe_change(change))
+        } else {
+            describe_change(change)
+        }
+    };
+    let lines: Vec<_> = refused.iter().cloned().chain(done.iter().map(line)).collect();
+    let text = match (lines.is_empty(), is_undo) {
+        (true, true) => format!("No change of {id} is applied."),
+        (true, false) => format!("All changes of {id} were applied before."),
+        (false, _) => lines.join("\n"),
+    };
     let text = call.supervisor.config.fit(&text, MOST_SHARE, "applied.txt");
-    Ok(ToolOutput { text, structured: json!({ "changes": applied }), is_error: !refused.is_empty() })
+    Ok(ToolOutput { text, structured: json!({ "changes": done }), is_error: !refused.is_empty() })
 }
 
 fn may_write(call: &Arc<Call>) -> Result<(), Fault> {
@@ -87,7 +112,7 @@ fn may_write(call: &Arc<Call>) -> Result<(), Fault> {
     if writes {
         Ok(())
     } else {
-        Err(Fault::new("This agent cannot write, so it cannot apply or discard a change"))
+        Err(Fault::new("This agent cannot write, so it cannot apply, undo or discard a change"))
     }
 }
 
@@ -100,6 +125,16 @@ pub(super) async fn discard(call: &Arc<Call>, id: &str) -> Result<ToolOutput, Fa
     Ok(ToolOutput::new(format!("Discarded {}.", plural(gone.len(), "change")), json!({ "changes": gone })))
 }
 
+/// Discards all that an attempt which has lost, and the children beneath it, have left.
+pub async fn discard_unreviewed(call: &Arc<Call>, loser: &Record) -> Result<(), Fault> {
+    let beneath = call.supervisor.tree.records(&loser.id).into_iter().filter_map(|record| record.change);
+    for change in loser.change.clone().into_iter().chain(beneath).filter(|change| !change.applied) {
+        let gone = call.supervisor.isolation.with_pool(move |pool| pool.discard(&change.id)).await?;
+        note_change(call, &gone, false).await;
+    }
+    Ok(())
+}
+
 /// `apply: true`. It is a call of `rlm_jobs`, so that the gates see it as they see that.
 pub async fn apply_own(call: &Arc<Call>, child: &Node) -> Result<(), Fault> {
     let Some(id) = child.record.lock().change.as_ref().map(|change| change.id.to_string()) else {
@@ -107,7 +142,7 @@ pub async fn apply_own(call: &Arc<Call>, child: &Node) -> Result<(), Fault> {
     };
     let output = match call.can_call("rlm_jobs") {
         true => call.through_gates("rlm_jobs", json!({ "action": "apply", "id": id }), false).await?,
-        false => apply(call, &id).await?,
+        false => apply(call, &id, false).await?,
     };
     if output.is_error {
         Err(Fault::new(format!("The change is kept, but was not applied. {}", output.text)))

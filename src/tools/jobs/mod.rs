@@ -4,6 +4,7 @@
 pub mod changes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
@@ -28,6 +29,8 @@ pub struct Jobs {
     /// A child, a map or a change.
     id: Option<String>,
     message: Option<String>,
+    /// The seconds after which `wait` gives what it has.
+    timeout: Option<f64>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -40,6 +43,7 @@ enum Action {
     Cancel,
     Diff,
     Apply,
+    Undo,
     Discard,
     Cost,
 }
@@ -47,9 +51,10 @@ enum Action {
 fn line(record: &Record) -> String {
     let change =
         record.change.as_ref().map(|change| format!(" · {}", describe_change(change))).unwrap_or_default();
-    let task: String = record.task.chars().take(80).collect();
+    let check = record.check.as_ref().map(|check| format!(" · {}", check.state)).unwrap_or_default();
+    let task: String = record.title().chars().take(80).collect();
     format!(
-        "{} {} · {} s · {}{change} · {task}",
+        "{} {} · {} s · {}{check}{change} · {task}",
         record.id,
         record.status,
         record.elapsed_ms() / 1000,
@@ -57,30 +62,38 @@ fn line(record: &Record) -> String {
     )
 }
 
-pub async fn run(call: &Arc<Call>, Jobs { action, id: name, message }: Jobs) -> Result<ToolOutput, Fault> {
+pub async fn run(
+    call: &Arc<Call>,
+    Jobs { action, id: name, message, timeout }: Jobs,
+) -> Result<ToolOutput, Fault> {
     let missing = || Fault::new("This action needs an id").with_fix("The action list shows the ids.");
     let id = name.as_deref().map(ChildId::from);
     let (needed, name) = (|| id.as_ref().ok_or_else(missing), || name.as_deref().ok_or_else(missing));
     match action {
         Action::List => list(call).await,
         Action::Cost => cost(call, id.as_ref()).await,
-        Action::Wait => wait(call, id.as_ref()).await,
+        Action::Wait => {
+            let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
+            wait(call, id.as_ref(), timeout.map_err(|_| Fault::new("timeout is not a number of seconds"))?)
+                .await
+        }
         Action::Result => match call.own_job(needed()?).await? {
             Job::Running(node) => {
                 let record = node.record.lock().clone();
                 Ok(ToolOutput::new(line(&record), json!({ "jobs": [record], "results": [] })))
             }
-            Job::Finished(_) => wait(call, id.as_ref()).await,
+            Job::Finished(_) => wait(call, id.as_ref(), None).await,
         },
         Action::Steer => steer(call, needed()?, message).await,
         Action::Cancel => {
             if let Job::Running(node) = call.own_job(needed()?).await? {
                 node.scope.stop.cancel();
             }
-            wait(call, id.as_ref()).await.map(|output| ToolOutput { is_error: false, ..output })
+            wait(call, id.as_ref(), None).await.map(|output| ToolOutput { is_error: false, ..output })
         }
         Action::Diff => changes::diff(call, name()?).await,
-        Action::Apply => changes::apply(call, name()?).await,
+        Action::Apply => changes::apply(call, name()?, false).await,
+        Action::Undo => changes::apply(call, name()?, true).await,
         Action::Discard => changes::discard(call, name()?).await,
     }
 }
@@ -131,7 +144,11 @@ async fn cost(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
 }
 
 /// The results of one job, or of all the caller's background children that are running.
-async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Fault> {
+async fn wait(
+    call: &Arc<Call>,
+    id: Option<&ChildId>,
+    timeout: Option<Duration>,
+) -> Result<ToolOutput, Fault> {
     let mine = |record: &Record| record.parent == call.agent.child_id() && record.background;
     let jobs = match id {
         Some(id) => vec![call.own_job(id).await?],
@@ -149,9 +166,15 @@ async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
     claimed.iter().for_each(|job| call.agent.inbox.claim(&job.record().id, matches!(job, Job::Running(_))));
     let (_waiting, share) = (call.agent.files.wait(), call.agent.result_space.share());
     let room = share.bytes(call.window()).min(share_of(call.window(), jobs.len()));
-    // What is waited for has its own deadline, so only a cancellation ends the wait.
+    // What is waited for has its own deadline, so only a cancellation or the caller's timeout ends the wait.
     let all = futures::future::join_all(jobs.iter().map(Job::outcome));
-    let Some(outcomes) = call.scope.stop.run_until_cancelled(all).await else {
+    if call
+        .scope
+        .stop
+        .run_until_cancelled(tokio::time::timeout(timeout.unwrap_or(Duration::MAX), all))
+        .await
+        .is_none()
+    {
         for job in claimed {
             if !call.agent.inbox.unclaim(&job.record().id) {
                 let outcome = job.outcome().await;
@@ -160,21 +183,38 @@ async fn wait(call: &Arc<Call>, id: Option<&ChildId>) -> Result<ToolOutput, Faul
             }
         }
         return Err(Fault::new("Cancelled"));
+    }
+    let (mut outputs, mut running) = (Vec::new(), Vec::new());
+    for job in &jobs {
+        let record = job.record();
+        // A result that is no longer claimed comes as a message.
+        match record.status == Status::Running && (!mine(&record) || call.agent.inbox.unclaim(&record.id)) {
+            true => running.push(record),
+            false => outputs.push(call.supervisor.present(&*job.outcome().await, room)),
+        }
+    }
+    let still = |record: &Record| {
+        format!(
+            "Still running: {}{}",
+            line(record),
+            record.activity.as_ref().map(|now| format!(" · {now}")).unwrap_or_default()
+        )
     };
-    let outputs: Vec<_> = outcomes.iter().map(|outcome| call.supervisor.present(outcome, room)).collect();
-    let texts: Vec<_> = outputs.iter().map(|output| output.text.as_str()).collect();
+    let texts: Vec<_> =
+        outputs.iter().map(|output| output.text.clone()).chain(running.iter().map(still)).collect();
     Ok(ToolOutput {
         text: if texts.is_empty() { "Nothing is running.".to_owned() } else { texts.join("\n\n") },
         is_error: outputs.iter().any(|output| output.is_error),
-        structured: json!({ "results": outputs.iter().map(|output| &output.structured).collect::<Vec<_>>() }),
+        structured: json!({ "results": outputs.iter().map(|output| &output.structured).collect::<Vec<_>>(), "jobs": running }),
     })
 }
 
 async fn steer(call: &Arc<Call>, id: &ChildId, message: Option<String>) -> Result<ToolOutput, Fault> {
     let message = message.ok_or_else(|| Fault::new("steer needs a message"))?;
     match call.own_job(id).await? {
-        Job::Running(node) if node.record.lock().progress.is_some() => {
-            Err(Fault::new("A map cannot be steered, only cancelled"))
+        Job::Running(node) if node.prompt.is_none() => {
+            Err(Fault::new(format!("{id} is no agent, so it cannot be steered"))
+                .with_fix("Steer a child beneath it, or cancel it."))
         }
         Job::Running(node) if !node.scope.stop.is_cancelled() => {
             node.inbox.post(&call.supervisor.host, &node.id, message, true).await;

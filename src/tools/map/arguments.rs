@@ -32,6 +32,8 @@ pub struct Map {
     pub tools: Access,
     #[serde(default)]
     pub apply: bool,
+    pub check: Option<String>,
+    pub name: Option<String>,
     pub reduce: Option<String>,
     pub sql: Option<String>,
     pub first: Option<u64>,

@@ -62,6 +62,7 @@ pub struct Mapping {
     /// The pieces' tools.
     tool_set: Arc<ToolSet>,
     apply: bool,
+    check: Option<String>,
     kept_since: u64,
     grouping: Arc<Grouping>,
     group_score: GroupScore,
@@ -81,6 +82,8 @@ pub struct Mapping {
 pub async fn run(call: &Arc<Call>, map: Map) -> Result<ToolOutput, Fault> {
     call.may_delegate()?;
     let (supervisor, scope) = (&call.supervisor, call.scope_for(map.background && !map.dry_run));
+    let tool_set = call.tool_set(Some(map.tools), None);
+    map.check.as_ref().map(|command| call.may_check(command, &tool_set)).transpose()?;
     let prepared = call.scope.within(Box::pin(prepare(call, &map, &scope))).await??;
     if map.dry_run {
         return call.scope.within(dry_run::run(prepared, scope)).await?;
@@ -94,7 +97,7 @@ pub async fn run(call: &Arc<Call>, map: Map) -> Result<ToolOutput, Fault> {
         (reading.lock().count, surveys) = (picked.len() as u64, Some(both));
         items = Box::new(picked.into_iter().map(Ok));
     }
-    let (id, tool_set) = (supervisor.recorder.next_id('m'), call.tool_set(Some(map.tools)));
+    let id = supervisor.recorder.next_id('m');
     let results = supervisor.config.output_path(&format!("{id}.jsonl")).and_then(Results::create);
     let results = results.map_err(|error| Fault::new(format!("Cannot create the results file: {error}")))?;
     let record = Record {
@@ -102,6 +105,7 @@ pub async fn run(call: &Arc<Call>, map: Map) -> Result<ToolOutput, Fault> {
         parent: call.agent.child_id(),
         depth: call.agent.depth + 1,
         task: headline(&map.prompt),
+        label: map.name.as_deref().map(headline),
         model: plan.task.model.name(),
         access: tool_set.access,
         background: map.background,
@@ -137,6 +141,7 @@ pub async fn run(call: &Arc<Call>, map: Map) -> Result<ToolOutput, Fault> {
         max_bytes,
         tool_set,
         apply: map.apply,
+        check: map.check,
         kept_since: plan.kept_since,
         grouping: plan.grouping(),
         group_score: GroupScore::default(),
@@ -168,6 +173,9 @@ impl Mapping {
         node.scope.stop.cancel();
         supervisor.host.tell(Command::Close { child: node.id.clone() });
         supervisor.tree.join_children(node).await;
+        let mut beneath = supervisor.tree.changes_beneath(node);
+        beneath.retain(|(_, change)| !node.record.lock().piece_changes.contains(&change.id));
+        outcome.add_changes_beneath(beneath);
         let progress = self.progress(|progress| progress.failed = progress.total - progress.ok);
         let (spend, reading) = (node.record.lock().spend, self.reading.lock());
         let projected = self.surveys.as_ref().filter(|[_, part]| part.unanswered > 0).zip(spend.known());

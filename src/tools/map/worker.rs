@@ -155,7 +155,12 @@ impl Mapping {
         };
         let spec = ChildSpec {
             prompt: format!("{notice}{}\n\nYour piece is {location}. It is your $CONTEXT.", task.prompt),
-            task: Some(location),
+            name: Some(location),
+            definition: None,
+            check: self.check.clone(),
+            race: None,
+            from: None,
+            context_name: None,
             context: Some(Arc::new(Context::of_text(&call.supervisor.config.scratch, "context.txt", text))),
             show_context: true,
             model: task.model.clone(),

@@ -1,14 +1,18 @@
-//! `rlm_query`: checks everything that can be checked for free, then starts one child.
+//! `rlm_query`: checks everything that can be checked for free, then starts one child, or several `attempts`.
+
+mod attempts;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::call::{Call, require_prompt};
 use super::files::{known_path, names_own_context, readable, top_context};
 use super::hooks::{Origin, hooked, piped};
+use super::jobs::changes::one_change;
 use crate::agents::{Child, ChildSpec, Context, Finished, INLINE_BYTES, Job, Outcome};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
@@ -33,6 +37,45 @@ pub struct Query {
     #[serde(default)]
     background: bool,
     resume: Option<ChildId>,
+    check: Option<String>,
+    attempts: Option<usize>,
+    /// A change, or its child.
+    from: Option<String>,
+    agent: Option<String>,
+    name: Option<String>,
+}
+
+const MOST_ATTEMPTS: usize = 64;
+
+impl Query {
+    fn check(&self) -> Result<(), Fault> {
+        require_prompt(&self.prompt)?;
+        let (attempts, is_resumed) = (self.attempts.unwrap_or(1), self.resume.is_some());
+        let faults = [
+            (is_resumed && self.fork, "fork and resume cannot be used together", "Leave out fork."),
+            (
+                is_resumed && self.from.is_some(),
+                "A resumed child goes on from its own change",
+                "Give from or resume.",
+            ),
+            (is_resumed && attempts > 1, "A resumed child is one attempt", "Pass its id as from instead."),
+            (
+                !(1..=MOST_ATTEMPTS).contains(&attempts),
+                "attempts must be from 1 to 64",
+                "A few are usually enough.",
+            ),
+            (
+                attempts > 1 && self.check.is_none(),
+                "attempts needs a check that tells which one has won",
+                "Pass check too.",
+            ),
+            (self.check.as_ref().is_some_and(|it| it.trim().is_empty()), "check is blank", "Give a command."),
+        ];
+        faults
+            .into_iter()
+            .find(|(holds, ..)| *holds)
+            .map_or(Ok(()), |(_, cause, fix)| Err(Fault::new(cause).with_fix(fix)))
+    }
 }
 
 /// Only the latest contexts are held. A short one is in the child's conversation too.
@@ -47,18 +90,34 @@ fn context_of(resumed: &Finished) -> Result<Option<Arc<Context>>, Fault> {
 
 pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     call.may_delegate()?;
-    require_prompt(&query.prompt)?;
+    query.check()?;
     let schema = query.schema.as_ref().map(Schema::new).transpose()?.map(Arc::new);
     let resumed = match &query.resume {
-        Some(_) if query.fork => return Err(Fault::new("fork and resume cannot be used together")),
         Some(id) => Some(resumable(call, id).await?),
         None => None,
     };
     let earlier = resumed.as_ref().map(|resumed| &resumed.outcome.record);
-    let asked_model = query.model.or(earlier.map(|record| record.model.clone()));
+    let definition = query.agent.or(earlier.and_then(|record| record.agent.clone()));
+    let definition = definition.map(|name| call.supervisor.config.definitions.find(&name)).transpose()?;
+    let defined_model = || definition.as_ref()?.model.clone();
+    let asked_model = query.model.or(earlier.map(|record| record.model.clone())).or_else(defined_model);
     let model =
         call.model(asked_model, resumed.as_ref().and_then(|resumed| resumed.thinking.clone())).await?;
-    let tool_set = call.tool_set(query.tools.or(earlier.map(|record| record.access)));
+    let tool_set = call.tool_set(
+        query.tools.or(earlier.map(|record| record.access)),
+        definition.as_ref().and_then(|it| it.tools.as_deref()),
+    );
+    let earlier_check =
+        earlier.and_then(|record| record.check.as_ref()).filter(|_| tool_set.access == Access::Write);
+    let check = query
+        .check
+        .or(earlier_check.map(|check| check.command.clone()).filter(|command| !command.is_empty()));
+    check.as_ref().map(|command| call.may_check(command, &tool_set)).transpose()?;
+    let count = query.attempts.unwrap_or(1);
+    if count > 1 && !tool_set.isolated {
+        return Err(Fault::new("attempts need workspaces, or they would all edit the same files"));
+    }
+    let from = OptionFuture::from(query.from.as_deref().map(|id| one_change(call, id))).await.transpose()?;
     let edited = earlier.filter(|record| record.change.as_ref().is_some_and(|change| !change.applied));
     if let Some(record) = edited.filter(|_| tool_set.access != Access::None && !tool_set.isolated) {
         return Err(Fault::new(format!("{} would not see its own change without a workspace", record.id))
@@ -66,7 +125,13 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     }
     let wants_own = query.context_file.as_ref().is_some_and(|file| names_own_context(call, file));
     let file = query.context_file.filter(|_| !wants_own);
-    let given = call.scope.within(given_context(call, query.context, file)).await??;
+    let mut context_name = file.clone();
+    let mut given = call.scope.within(given_context(call, query.context, file)).await??;
+    if let Some(change) = from.as_ref().filter(|_| given.is_none() && !wants_own) {
+        let patch = change.patch_file.clone();
+        given = Some(call.scope.within(copy_of(call, patch, Origin::Pipe)).await??);
+        context_name = Some(change.id.to_string());
+    }
     let show_context = given.is_some() || resumed.is_none() || wants_own;
     let context = match (given, &resumed) {
         (Some(given), _) => Some(given),
@@ -87,7 +152,12 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     let spec = ChildSpec {
         inherited: call.inherited(query.fork, &model, tool_set.access),
         prompt: query.prompt,
-        task: None,
+        name: query.name.or(earlier.and_then(|record| record.label.clone())),
+        definition,
+        check,
+        race: None,
+        from,
+        context_name,
         context,
         show_context,
         model,
@@ -99,6 +169,9 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
         background: query.background,
         resumed: earlier.cloned(),
     };
+    if count > 1 {
+        return Box::pin(attempts::run(call, spec, count, query.apply)).await;
+    }
     let child = Child::admit(&call.supervisor, &call.agent, call.scope_for(query.background), spec).await?;
     let running = Outcome { record: child.node.record.lock().clone(), ..Outcome::default() };
     Ok(call.deliver(child.node.clone(), running, Box::pin(call.clone().run_child(child, query.apply))).await)
@@ -131,20 +204,25 @@ async fn given_context(
         (Some(text), None) => {
             Ok(Some(Arc::new(Context::of_text(&call.supervisor.config.scratch, "context.txt", text))))
         }
-        (None, Some(file)) => copy_of(call, readable(call, &file).await?, file).await.map(Some),
+        (None, Some(file)) => {
+            copy_of(call, readable(call, &file).await?, Origin::File(known_path(call, &file))).await.map(Some)
+        }
         (None, None) => piped(call).await,
     }
 }
 
 async fn inherited_context(call: &Arc<Call>) -> Result<Option<Arc<Context>>, Fault> {
     match top_context(call) {
-        Some(path) => copy_of(call, path.clone(), path.to_string_lossy().into_owned()).await.map(Some),
+        Some(path) => copy_of(call, path.clone(), Origin::File(known_path(call, &path.to_string_lossy())))
+            .await
+            .map(Some),
         None => Ok(call.agent.context.clone()),
     }
 }
 
-async fn copy_of(call: &Arc<Call>, path: PathBuf, shown: String) -> Result<Arc<Context>, Fault> {
-    let (tools, origin) = (call.dispatcher.clone(), Origin::File(known_path(call, &shown)));
+async fn copy_of(call: &Arc<Call>, path: PathBuf, origin: Origin) -> Result<Arc<Context>, Fault> {
+    let shown = if let Origin::File(known) = &origin { known.clone() } else { path.display().to_string() };
+    let tools = call.dispatcher.clone();
     let unreadable = move |error| Fault::new(format!("Cannot read the context file {shown}: {error}"));
     let copy = blocking(move || tools.copies.of(&tools.supervisor.config.scratch, &path).map_err(unreadable))
         .await?;

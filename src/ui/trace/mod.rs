@@ -51,11 +51,11 @@ fn cached(spend: &Spend) -> String {
 }
 
 /// The record's pieces and its change, where it has them.
-fn remarks(Record { progress, change, .. }: &Record) -> impl Iterator<Item = String> {
+fn remarks(Record { progress, change, check, .. }: &Record) -> impl Iterator<Item = String> {
     let pieces = progress.map(|it| format!("{}/{} ok", it.ok, plural(it.total as usize, "piece")));
     let change =
         change.iter().map(|it| format!("change {}{}", it.id, if it.applied { " applied" } else { "" }));
-    pieces.into_iter().chain(change)
+    pieces.into_iter().chain(check.as_ref().map(|check| check.state.to_string())).chain(change)
 }
 
 impl<'a> Trace<'a> {
@@ -105,10 +105,10 @@ impl<'a> Trace<'a> {
     /// One line for each child. Its tokens and cost include all beneath it.
     pub fn tree(&self) -> String {
         let cells = |(joints, record): (String, &Record)| {
-            let Record { id, status, spend, task, error, .. } = record;
+            let Record { id, status, spend, error, .. } = record;
             let cause =
                 error.iter().map(|it| it.lines().next().unwrap_or_default().chars().take(200).collect());
-            let mut words = shorten(task, TASK_CHARACTERS);
+            let mut words = shorten(record.title(), TASK_CHARACTERS);
             words.extend(remarks(record).chain(cause).map(|remark| format!("  [{remark}]")));
             let (time, tokens) =
                 (duration(self.elapsed_ms(record)), format!("{} tok{}", spend.tokens, cached(spend)));
@@ -147,6 +147,8 @@ impl<'a> Trace<'a> {
                 "status": record.status,
                 "error": record.error,
                 "task": record.task,
+                "name": record.label,
+                "check": record.check,
                 "model": record.model,
                 "tools": record.access,
                 "started": record.started,

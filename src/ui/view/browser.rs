@@ -41,6 +41,7 @@ pub enum Action {
     Cancel,
     Diff,
     Apply,
+    Undo,
     Discard,
 }
 
@@ -204,10 +205,11 @@ impl Browser {
         let waiting: Vec<_> = changes.iter().filter(|change| !change.applied).collect();
         let actions = [
             (Action::Read, !is_change_only(entry)),
-            (Action::Steer, running && entry.progress.is_none()),
+            (Action::Steer, running && entry.transcript.is_some()),
             (Action::Cancel, running),
             (Action::Diff, !running && !changes.is_empty()),
             (Action::Apply, !running && !waiting.is_empty()),
+            (Action::Undo, !running && waiting.len() < changes.len()),
             (Action::Discard, !running && !waiting.is_empty()),
         ];
         let files: Vec<_> = waiting.iter().flat_map(|change| &change.files).map(String::as_str).collect();

@@ -6,12 +6,13 @@ use serde_json::Value;
 use super::diff;
 use super::forest::{Forest, tally};
 use super::line::{Line, Span, Tone, one_line, prose};
-use super::row::ViewContext;
+use super::row::{Row, ViewContext, table};
 use crate::base::ids::ChildId;
 use crate::base::record::{Record, Status};
 use crate::text::plural;
 
 const TREE_ROWS: usize = 10;
+const BRIEF_ROWS: usize = 3;
 const PANEL_ROWS: usize = 5;
 const DIFF_LINES: usize = 30;
 /// By then a call that has a place in the conversation has drawn itself there.
@@ -23,6 +24,9 @@ const UNCLAIMED_MS: u64 = 1000;
 pub struct CallView {
     pub id: ChildId,
     pub tree: Vec<Line>,
+    /// These two stand for it in a tree that it shares with the other calls of its turn.
+    pub status: Status,
+    pub brief: Vec<Line>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<Line>,
 }
@@ -32,6 +36,8 @@ impl CallView {
         Self {
             id: root.id.clone(),
             tree: forest.folded(&[root], TREE_ROWS, false, context),
+            status: root.status,
+            brief: forest.folded(&[root], BRIEF_ROWS, true, context),
             diff: Vec::new(),
         }
     }
@@ -41,7 +47,17 @@ impl CallView {
         let id = root.id.clone();
         if root.background {
             let line = Line::cut(Tone::Muted, format!("{id} started in the background"));
-            return Self { id, tree: vec![line.after(Tone::Accent, "→ ")], diff: Vec::new() };
+            let brief = vec![
+                Line::cut(Tone::Muted, format!("{id} {} · in the background", root.title()))
+                    .after(Tone::Accent, "→ "),
+            ];
+            return Self {
+                id,
+                tree: vec![line.after(Tone::Accent, "→ ")],
+                status: Status::Ok,
+                brief,
+                diff: Vec::new(),
+            };
         }
         let mut diff = Vec::new();
         if let Some(change) = &root.change {
@@ -56,6 +72,8 @@ impl CallView {
         Self {
             id,
             tree: forest.folded(&[root], if keeps_transcripts { TREE_ROWS } else { 1 }, false, context),
+            status: root.status,
+            brief: table(&[Row::alone(root)], false, context),
             diff,
         }
     }
@@ -93,6 +111,11 @@ pub fn heading(tool: &str, args: &Value, expanded: bool) -> Vec<Line> {
         ["file", "glob", "context_file"].into_iter().filter_map(text).map(one_line).collect();
     facts.extend(args["items"].as_u64().map(|count| plural(count as usize, "item")));
     facts.extend(text("resume").map(|id| format!("resumes {id}")));
+    facts.extend(
+        ["name", "agent", "from", "check"]
+            .into_iter()
+            .filter_map(|name| Some(format!("{name}: {}", one_line(text(name)?)))),
+    );
     facts.extend(text("tools").map(|tools| format!("tools: {tools}")));
     facts.extend(["fork", "apply"].into_iter().filter(|flag| args[flag] == true).map(str::to_owned));
     let mut line = Line::default().after(Tone::Title, tool);
@@ -115,7 +138,7 @@ pub fn answer(text: &str, beneath_tree: bool) -> Vec<Line> {
         return diff::lines(text, usize::MAX).collect();
     }
     let is_receipt = |line: &str| {
-        let id = line.strip_prefix('[').and_then(|line| line.strip_prefix(['c', 'm']));
+        let id = line.strip_prefix('[').and_then(|line| line.strip_prefix(['a', 'c', 'm']));
         id.is_some_and(|id| id.starts_with(|first: char| first.is_ascii_digit()))
             && line.ends_with(']')
             && line.contains(" · ")

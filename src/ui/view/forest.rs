@@ -111,9 +111,13 @@ pub fn has_failed(record: &Record) -> bool {
 
 /// `3 running, 40 ok, 1 failed`.
 pub fn tally(records: &[&Record]) -> String {
+    tally_statuses(&records.iter().map(|record| record.status).collect::<Vec<_>>())
+}
+
+pub fn tally_statuses(all: &[Status]) -> String {
     use Status::{Budget, Cancelled, Failed, Ok, Running, Timeout};
     let counts = [Running, Ok, Failed, Timeout, Budget, Cancelled].into_iter().filter_map(|status| {
-        let count = records.iter().filter(|record| record.status == status).count();
+        let count = all.iter().filter(|own| **own == status).count();
         (count > 0).then(|| format!("{count} {}", super::row::word(status)))
     });
     counts.collect::<Vec<_>>().join(", ")

@@ -15,6 +15,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod turn;
 
 pub use self::browser::{Action, Browser};
 pub use self::call::{CallView, answer, heading, progress_text, results, unattended};
@@ -25,8 +26,10 @@ pub use self::line::{Line, Tone, prose};
 pub use self::row::{ViewContext, duration};
 pub use self::status::{RunSummary, UserSpend, checks, reduction};
 pub use self::transcript::transcript;
+pub use self::turn::turn;
 #[cfg(test)]
 pub use self::{
     browser::{Move, Page, Subject},
     line::Span,
+    turn::TurnCall,
 };

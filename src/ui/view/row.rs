@@ -2,7 +2,7 @@
 
 use super::line::{Line, Span, Tone};
 use crate::base::money::Usd;
-use crate::base::record::{Progress, Record, Status};
+use crate::base::record::{CheckState, Progress, Record, Status};
 use crate::base::spend::Spend;
 use crate::text::{plural, shorten};
 
@@ -46,10 +46,15 @@ impl<'a> Row<'a> {
         let cells = if self.titled { SHORT_BAR_CELLS } else { BAR_CELLS };
         line.lead.extend(record.progress.into_iter().flat_map(|it| bar(it, cells, record.status)));
         if self.titled {
-            parts.push((Tone::Text, shorten(&record.task, 100)));
+            parts.push((Tone::Text, shorten(record.title(), 100)));
         } else if record.progress.is_none() || !matches!(record.status, Status::Running | Status::Ok) {
             parts.push((tone, word(record.status).to_owned()));
         }
+        parts.extend(record.check.as_ref().map(|check| match check.state {
+            CheckState::Passed => (Tone::Success, "check ✓".to_owned()),
+            CheckState::Failed => (Tone::Error, "check ✗".to_owned()),
+            state => (Tone::Muted, state.to_string()),
+        }));
         parts.extend(self.note(tone));
         for (index, (tone, text)) in parts.into_iter().enumerate() {
             line.body.push(Span::new(tone, if index == 0 { text } else { format!(" · {text}") }));

@@ -31,6 +31,12 @@ pub struct Flags {
     /// Merge the changes into your files on success
     #[arg(long)]
     apply: bool,
+    /// A command that must pass in a child's files, or nothing is applied
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// A label for the tree, the trace and dialogs
+    #[arg(long)]
+    name: Option<String>,
     /// Spend at most this many dollars, like RLM_BUDGET
     #[arg(long, value_name = "USD")]
     budget: Option<String>,
@@ -73,6 +79,8 @@ impl Flags {
         .into();
         own["tools"] = json!(self.tools);
         own["model"] = json!(self.model);
+        own["check"] = json!(self.check);
+        own["name"] = json!(self.name);
         own["apply"] = self.apply.into();
         if let Some(given) = &self.schema {
             let is_json = given.trim_start().starts_with('{');
