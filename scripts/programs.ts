@@ -36,12 +36,17 @@ function conda(): string | undefined {
   return ["micromamba", "mamba", "conda"].find(has);
 }
 
-/** The path of `name` in an environment that holds `pkg`. */
-function fromConda(installer: string, pkg: string, name: string): string {
-  const prefix = join(tools, pkg);
-  if (!existsSync(join(prefix, "bin", name)))
-    run(installer, ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", pkg]);
-  return join(prefix, "bin", name);
+/** The `bin` of an environment that holds these packages of conda-forge. */
+export function condaEnvironment(name: string, packages: string[]): string {
+  const prefix = join(tools, name);
+  if (!existsSync(join(prefix, "bin")))
+    run(conda() ?? "micromamba", ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", ...packages]);
+  return join(prefix, "bin");
+}
+
+/** The path of the program `name` of `pkg`. */
+function fromConda(pkg: string, name: string): string {
+  return join(condaEnvironment(pkg, [pkg]), name);
 }
 
 /**
@@ -49,8 +54,7 @@ function fromConda(installer: string, pkg: string, name: string): string {
  * those modules, and a version manager's does not run from a copy, which tests make for an ordinary user.
  */
 export function providePython(): string {
-  const installer = conda();
-  const python = installer ? fromConda(installer, "python", "python3") : "python3";
+  const python = conda() ? fromConda("python", "python3") : "python3";
   const filled = join(WHEELHOUSE, `${WHEELS.join(" ")}.txt`);
   if (!existsSync(filled)) {
     const venv = mkdtempSync(join(tmpdir(), "wheels-"));
@@ -68,7 +72,7 @@ export function provide(programs: Program[]): void {
   mkdirSync(join(tools, "bin"), { recursive: true });
   for (const { name, conda: pkg, crate } of programs.filter(({ name }) => !has(name))) {
     if (installer) {
-      symlinkSync(fromConda(installer, pkg, name), join(tools, "bin", name));
+      symlinkSync(fromConda(pkg, name), join(tools, "bin", name));
     } else if (crate) {
       run("cargo", ["install", "--locked", "--root", tools, "--bin", name, crate]);
     } else {

@@ -1,7 +1,7 @@
 /** Draws the calls of `rlm_query` in their boxes. Many calls of one turn share one box, with a row for each. */
 
 import { contentText, type Message } from "@earendil-works/pi-ai";
-import type * as Pi from "@earendil-works/pi-coding-agent";
+
 import { Box, type Component, truncateToWidth } from "@earendil-works/pi-tui";
 import type { Handles } from "../host/handles.ts";
 import type { CallView, Line } from "../host/protocol.d.ts";

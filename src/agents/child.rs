@@ -288,8 +288,10 @@ impl Child {
         supervisor.tree.join_children(node).await;
         if let Some(token) = node.token.get().cloned() {
             supervisor.shells.revoke(&token);
+            let workspace = node.files.workspace().cloned();
             blocking(move || {
-                processes::kill_marked(socket::TOKEN, &token);
+                let sessions = workspace.map(|workspace| workspace.sessions()).unwrap_or_default();
+                processes::kill_marked(socket::TOKEN, &token, &sessions);
                 Ok::<_, Fault>(())
             })
             .await?;

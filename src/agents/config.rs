@@ -70,7 +70,7 @@ impl Config {
         let settings_error = invalid.into_iter().next().map(Fault::from).or(rules.as_ref().err().cloned());
         let settings_error = settings_error.or(template.as_ref().err().cloned());
         if let Some(file) = settings.log_file.as_deref() {
-            log_to(home::expand_tilde(file));
+            log_to(home::expand_path(file));
         }
         let home = Home::new(&session.agent_dir);
         let run =

@@ -17,7 +17,7 @@ use super::host::{Command, Host};
 use super::outcome::describe_change;
 use super::{Config, Node};
 use crate::base::fault::Fault;
-use crate::base::home::expand_tilde;
+use crate::base::home::expand_path;
 use crate::base::ids::ChangeId;
 use crate::base::record::ChangeRef;
 use crate::base::threads::blocking;
@@ -121,7 +121,7 @@ impl Isolation {
 
     /// Names a path in a workspace as the gates know it: in the user's checkout.
     pub fn unmap(&self, path: &str) -> Option<String> {
-        self.unmap_text(&expand_tilde(path).to_string_lossy())
+        self.unmap_text(&expand_path(path).to_string_lossy())
     }
 
     /// As `unmap`, for every path in a command line. `None` if it names no workspace.
@@ -131,7 +131,7 @@ impl Isolation {
 
     /// Where a recursion tool finds the file or directory that `agent` calls `path`.
     pub async fn path_for_read(&self, agent: &Node, path: &str) -> Result<PathBuf, Fault> {
-        let path = self.config.session.cwd.join(expand_tilde(path));
+        let path = self.config.session.cwd.join(expand_path(path));
         if self.config.is_own_file(&path) {
             return agent.write_files(&self.config.scratch).map(|()| path);
         }

@@ -48,8 +48,7 @@ impl Scope {
             Some((at, allowed)) if Instant::now() >= at => {
                 let cause =
                     format!("Timeout exceeded: RLM_TIMEOUT allows {}", humantime::format_duration(allowed));
-                let fault = Fault::new(cause)
-                    .with_fix("Delegate less at once, or ask the user to raise RLM_TIMEOUT.");
+                let fault = Fault::new(cause).with_fix("It needs a smaller task, or a longer RLM_TIMEOUT.");
                 Some(Failure { status: Status::Timeout, fault })
             }
             _ if self.stop.is_cancelled() => {

@@ -83,7 +83,7 @@ impl Recorder {
             };
             let outputs = JournalOutputs {
                 temporary: (!config.keeps_transcripts).then(|| config.store_path()),
-                trace_file: config.settings().trace_file.as_deref().map(home::expand_tilde),
+                trace_file: config.settings().trace_file.as_deref().map(home::expand_path),
                 report: Box::new(report),
                 home: config.home.clone(),
             };

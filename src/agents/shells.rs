@@ -151,7 +151,13 @@ impl Shells {
             ("RLM_PROMPT_FILE", path(agent.prompt.as_ref())),
         ]);
         if !agent.is_top() {
-            env.push(("CONTEXT", path(agent.context.as_deref())));
+            let left = agent.scope.deadline.map(|(at, _)| (at - tokio::time::Instant::now()).as_secs() + 1);
+            env.extend([
+                ("CONTEXT", path(agent.context.as_deref())),
+                ("RLM_PROVIDER", Some(agent.model.provider.clone())),
+                ("RLM_MODEL", Some(agent.model.id.clone())),
+                ("RLM_TIMEOUT", left.map(|seconds| seconds.to_string())),
+            ]);
         }
         env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }

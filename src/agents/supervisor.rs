@@ -42,7 +42,8 @@ impl Supervisor {
     /// Never fails: bad settings make each delegation fail instead, so that Pi itself starts.
     pub fn start(session: Session, host: Arc<dyn Host>) -> Arc<Self> {
         let config = Arc::new(Config::new(session));
-        config.settings_error.iter().for_each(|fault| host.notify(fault));
+        // A shell command gets the fault as its result.
+        config.settings_error.iter().filter(|_| !config.launch.serve).for_each(|fault| host.notify(fault));
         let recorder = Arc::new(Recorder::new(config.clone(), host.clone()));
         let supervisor = Arc::new(Self {
             meter: Meter::new(config.clone(), host.clone(), recorder.clone()),

@@ -18,7 +18,7 @@ impl Template {
     /// The user's own file if one is set, else the package's, else the built-in copy.
     pub fn load(chosen: Option<&str>, package: &Path) -> Result<Self, Fault> {
         let text = match chosen {
-            Some(path) => text::read(&home::expand_tilde(path)).map_err(|error: io::Error| {
+            Some(path) => text::read(&home::expand_path(path)).map_err(|error: io::Error| {
                 Fault::new(format!("Bad setting RLM_SYSTEM_PROMPT: cannot read {path}: {error}"))
             })?,
             None => text::read(&package.join("SYSTEM_PROMPT.md")).unwrap_or_else(|_| BUILT_IN.to_owned()),

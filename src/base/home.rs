@@ -33,17 +33,26 @@ impl Home {
 /// Pi's agent directory, found as Pi finds it.
 pub fn agent_dir() -> PathBuf {
     match std::env::var("PI_CODING_AGENT_DIR") {
-        Ok(dir) if !dir.is_empty() => expand_tilde(&dir),
-        _ => expand_tilde("~/.pi/agent"),
+        Ok(dir) if !dir.is_empty() => expand_path(&dir),
+        _ => expand_path("~/.pi/agent"),
     }
 }
 
-/// Replaces a leading `~` with the user's home directory.
-pub fn expand_tilde(path: &str) -> PathBuf {
+/// A path as Pi reads it: a leading `~` is the user's home, and on Windows `/c/Users` is `C:\Users`.
+pub fn expand_path(path: &str) -> PathBuf {
     match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
+        _ => with_drive(path).filter(|_| cfg!(windows)).map_or(path.into(), PathBuf::from),
     }
+}
+
+/// The Windows path that Git Bash, Cygwin or WSL mean by `path`.
+fn with_drive(path: &str) -> Option<String> {
+    let rest = ["/mnt/", "/cygdrive/", "/"].iter().find_map(|start| path.strip_prefix(start))?;
+    let (drive, rest) = rest.split_once('/').unwrap_or((rest, ""));
+    let is_drive =
+        matches!(drive.as_bytes(), [letter] if letter.is_ascii_alphabetic()) && !rest.contains('\\');
+    is_drive.then(|| format!("{}:\\{}", drive.to_uppercase(), rest.replace('/', "\\")))
 }
 
 /// The absolute form of `path`, with links resolved as far as it exists.
@@ -109,4 +118,12 @@ pub fn link_program(program: &Path, link: &Path) -> io::Result<()> {
     return std::os::unix::fs::symlink(program, link);
     #[cfg(not(unix))]
     std::fs::copy(program, link.with_extension("exe")).map(drop)
+}
+
+#[cfg(test)]
+#[test]
+fn a_shells_drive_paths_become_those_of_windows() {
+    let read = ["/c/Users/a b", "/mnt/d", "/cygdrive/e/x", "/usr/bin", "//c/share", "c/x"].map(with_drive);
+    let expected = [Some(r"C:\Users\a b"), Some(r"D:\"), Some(r"E:\x"), None, None, None];
+    assert_eq!(read.each_ref().map(Option::as_deref), expected);
 }

@@ -1,11 +1,13 @@
 //! Starts, signals and connects processes on Unix. `os_windows.rs` has the same items.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
 pub use std::os::unix::fs::symlink as symlink_dir;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -15,7 +17,12 @@ pub const SHELL: &str = "sh";
 /// The command that runs `line` in [`SHELL`], or in Bash if that is preferred and installed.
 pub fn shell(line: &str, prefers_bash: bool) -> Command {
     let bash = prefers_bash.then(|| which::which("bash").ok()).flatten();
-    let mut command = Command::new(bash.unwrap_or_else(|| SHELL.into()));
+    line_in(&bash.map_or(SHELL.into(), PathBuf::into_os_string), line)
+}
+
+/// The command that runs `line` in `shell`.
+pub fn line_in(shell: &OsStr, line: &str) -> Command {
+    let mut command = Command::new(shell);
     command.args(["-c", line]);
     command
 }

@@ -1,12 +1,14 @@
 //! Looks at other processes: the ancestors of this one, and those that a child's shell left running.
 //!
 //! The latter are found by a variable in their environment, which outlasts `nohup`, `setsid` and the
-//! death of their parents.
+//! death of their parents. macOS hides the environment of its own programs, such as `/bin/sleep`, so those are found
+//! by their [`Session`], or by a parent or a session leader that has the variable.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use sysinfo::{
     Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind,
 };
@@ -15,6 +17,8 @@ use sysinfo::{
 const GRACE: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 const KILL_ROUNDS: usize = 10;
+/// On Windows the numbers of parents can form a circle.
+const MOST_ANCESTORS: usize = 100;
 
 /// The current state of these processes, with their environments.
 fn scan(which: ProcessesToUpdate) -> Option<System> {
@@ -24,20 +28,49 @@ fn scan(which: ProcessesToUpdate) -> Option<System> {
     Some(system)
 }
 
-/// The live processes whose environment has `name=value`.
-fn marked<'a>(system: &'a System, name: &str, value: &str) -> Vec<&'a Process> {
+/// The processes that one command started. A shell that Pi starts leads a session, and a process group, of its own.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Session {
+    leader: u32,
+    /// When the leader was known to run, in seconds since 1970. Its number may be used again later.
+    at: u64,
+}
+
+impl Session {
+    /// The session that this process leads. If it leads none, no process belongs to it.
+    pub fn own() -> Self {
+        Self { leader: std::process::id(), at: super::record::now_ms() / 1000 }
+    }
+
+    fn holds(&self, process: &Process, system: &System) -> bool {
+        let leader = Pid::from_u32(self.leader);
+        process.session_id() == Some(leader)
+            && system.process(leader).is_none_or(|leader| leader.start_time() <= self.at + 1)
+    }
+}
+
+/// The live processes whose environment has `name=value`, and those with none to be seen that belong to them.
+fn marked<'a>(system: &'a System, name: &str, value: &str, sessions: &[Session]) -> Vec<&'a Process> {
     let mark = OsString::from(format!("{name}={value}"));
-    let is_marked = |it: &&Process| it.status() != ProcessStatus::Zombie && it.environ().contains(&mark);
+    let has_mark = |it: &Process| it.environ().contains(&mark);
+    let belongs = |it: &Process| {
+        let above = std::iter::successors(Some(it), |it| system.process(it.parent()?)).take(MOST_ANCESTORS);
+        above.chain(it.session_id().and_then(|leader| system.process(leader))).any(has_mark)
+            || sessions.iter().any(|session| session.holds(it, system))
+    };
+    let is_marked = |it: &&Process| {
+        it.status() != ProcessStatus::Zombie && (has_mark(it) || (it.environ().is_empty() && belongs(it)))
+    };
     system.processes().values().filter(is_marked).collect()
 }
 
 /// Ends every process whose environment has `name=value`, and those that they start meanwhile. They
 /// get SIGTERM first, where the platform has it.
-pub fn kill_marked(name: &str, value: &str) {
+pub fn kill_marked(name: &str, value: &str, sessions: &[Session]) {
     let (mut asked, mut kills, started) = (HashSet::new(), 0, Instant::now());
     while kills < KILL_ROUNDS {
         let Some(system) = scan(ProcessesToUpdate::All) else { return };
-        let mut marked = marked(&system, name, value);
+        let mut marked = marked(&system, name, value, sessions);
         if started.elapsed() >= GRACE {
             marked.retain(|process| process.kill());
             kills += 1;
@@ -69,13 +102,13 @@ impl ProcessMark {
     }
 
     pub fn kill(&self) {
-        kill_marked(&self.0, Self::VALUE);
+        kill_marked(&self.0, Self::VALUE, &[]);
     }
 
     /// Waits up to ten seconds for the marked processes to end.
     pub fn wait(&self) {
         let until = Instant::now() + Duration::from_secs(10);
-        let any_lives = |system| !marked(&system, &self.0, Self::VALUE).is_empty();
+        let any_lives = |system| !marked(&system, &self.0, Self::VALUE, &[]).is_empty();
         while Instant::now() < until && scan(ProcessesToUpdate::All).is_some_and(any_lives) {
             std::thread::sleep(5 * LOOK_AGAIN);
         }

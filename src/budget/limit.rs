@@ -124,6 +124,6 @@ impl std::error::Error for Exceeded {}
 
 impl Explain for Exceeded {
     fn fix(&self) -> Option<String> {
-        Some(format!("Finish without delegating, or ask the user to raise {}.", self.raised()))
+        Some(format!("Raising {} would let this go on.", self.raised()))
     }
 }

@@ -107,7 +107,7 @@ impl Connection {
             return Err(Fault::new(format!(
                 "Refused: {name} holds for a whole session, not for one command"
             ))
-            .with_fix("Unset it, or ask the user to start Pi with it."));
+            .with_fix("Unset it for this command. It has to be set when Pi starts."));
         }
         let mut reading = agent.scope.clone();
         reading.limit_time(settings.timeout);

@@ -155,9 +155,7 @@ impl Call {
         if depth >= most {
             let cause =
                 format!("Max depth exceeded: this agent is at depth {depth}, and RLM_MAX_DEPTH is {most}");
-            return Err(
-                Fault::new(cause).with_fix("Do the work directly, or ask the user to raise RLM_MAX_DEPTH.")
-            );
+            return Err(Fault::new(cause).with_fix("Do the work directly."));
         }
         self.scope.ended().map_or(Ok(()), |failure| Err(failure.fault))
     }

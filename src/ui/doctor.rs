@@ -17,7 +17,7 @@ use crate::store::Store;
 
 const OLD_PI_PACKAGE: &str = "@mariozechner/pi-coding-agent";
 const LEAST_PI: [u32; 2] = [1, 11];
-const LEAST_NODE: [u32; 2] = [22, 19];
+const LEAST_NODE: [u32; 2] = [26, 0];
 const LEAST_GIT: [u32; 2] = [2, 38];
 const LEAST_GIT_FOR_JJ: [u32; 2] = [2, 40];
 const LEAST_JJ: [u32; 2] = [0, 37];
@@ -161,12 +161,12 @@ fn pi_on_path(installation: &Installation) -> Finding {
     }
 }
 
-fn runtime(installation: &Installation) -> Result<PathBuf, Fault> {
-    launcher::node(&installation.package).ok_or_else(|| Fault::new("Cannot find Node"))
+fn runtime() -> Result<PathBuf, Fault> {
+    launcher::node().ok_or_else(|| Fault::new("Cannot find Node"))
 }
 
-fn node(installation: &Installation) -> Finding {
-    let found = runtime(installation).and_then(|path| {
+fn node(_: &Installation) -> Finding {
+    let found = runtime().and_then(|path| {
         let is_bun = path.file_stem().is_some_and(|name| name == "bun");
         version(Command::new(&path), &path, if is_bun { [1, 0] } else { LEAST_NODE })
     });
@@ -180,7 +180,7 @@ fn addon(installation: &Installation) -> Finding {
     let path = beside.unwrap_or_else(|| package.join("native").join(ADDON));
     let load = "require(process.env.YPI_ADDON).tools()";
     let fix = format!("Install the package again, or run `npm run build` in {}.", package.display());
-    output(Command::new(runtime(installation)?).args(["-e", load]).env("YPI_ADDON", &path))
+    output(Command::new(runtime()?).args(["-e", load]).env("YPI_ADDON", &path))
         .map(|_| format!("{} at {}", env!("CARGO_PKG_VERSION"), path.display()))
         .map_err(|fault| fault.with_fix(fix))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::dependencies::{Copier, CopyReason};
 use super::environment::Environment;
 use super::{Result, Workspace};
-use crate::base::home::{expand_tilde, real_path};
+use crate::base::home::{expand_path, real_path};
 
 /// The keys in the table `build` of Cargo's configuration, and the variables that beat them.
 const DIRECTORIES: [(&str, &[&str]); 2] = [
@@ -26,7 +26,7 @@ impl Workspace {
         let (pool, users) = (&self.slot.pool, self.slot.pool.repo().users_checkout());
         let variables = pool.repo().variables();
         let variable = |name: &str| variables.get(name).filter(|value| !value.is_empty());
-        let home = variable("CARGO_HOME").map_or(expand_tilde("~/.cargo"), PathBuf::from);
+        let home = variable("CARGO_HOME").map_or(expand_path("~/.cargo"), PathBuf::from);
         for (key, names) in DIRECTORIES {
             let mut configurations =
                 users.root().ancestors().map(|dir| dir.join(".cargo")).chain([home.clone()]);

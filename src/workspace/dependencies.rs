@@ -88,8 +88,17 @@ impl Copier<'_> {
         let real = dunce::canonicalize(from).unwrap_or(from.to_owned());
         let leaves = from.is_symlink() && !real.starts_with(&self.workspace.extra_files.source);
         let latest = (need >= CopyReason::Output).then_some(self.before_sources);
-        let planned =
-            Mirror::plan(self.workspace, [if leaves { &real } else { from }, to], latest, self.bytes_left)?;
+        let source = if leaves { &real } else { from };
+        let (workspace, most) = (self.workspace, self.bytes_left);
+        let plan = || Mirror::plan(workspace, [source, to], latest, most);
+        let mut planned = plan()?;
+        // macOS clones a whole directory far sooner than its files one by one. The second plan mends the clone.
+        if cfg!(target_os = "macos") && planned.is_some() && latest.is_none() && !source.is_symlink() {
+            records::create_parent(to)?;
+            if reflink_copy::reflink(source, to).is_ok() {
+                planned = plan()?;
+            }
+        }
         match planned.filter(|it| it.bytes_to_copy <= os::free_bytes(&self.workspace.slot.dir) / 2) {
             Some(mirror) => {
                 self.bytes_left -= mirror.bytes;

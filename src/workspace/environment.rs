@@ -13,9 +13,12 @@ use super::error::At;
 use super::program::REDIRECTS;
 use super::{Error, Result, records};
 use crate::base::home::real_path;
+use crate::base::processes::Session;
 
 /// The option with which the `ypi` program runs a command in the environment that a file holds.
 pub const ENTER: &str = "--in-workspace";
+/// The file beside that one in which each such command notes its [`Session`].
+pub(super) const SESSIONS: &str = "sessions.jsonl";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment {
@@ -84,6 +87,15 @@ pub fn replace_paths(text: &str, paths: &[(String, String)]) -> String {
 impl Environment {
     pub fn read(file: &Path) -> Result<Self> {
         records::read(file)?.ok_or(Error::Finished)
+    }
+
+    /// The command that runs `line` with `shell` in the environment that `file` holds, and takes this process's place.
+    pub fn command(file: &Path, shell: &OsStr, line: &str) -> Result<Command> {
+        let environment = Self::read(file)?;
+        let noted = serde_json::to_string(&Session::own()).unwrap_or_default() + "\n";
+        records::append(&file.with_file_name(SESSIONS), noted.as_bytes()).ok();
+        let mut command = crate::base::os::line_in(shell, &environment.redirect_line(line));
+        environment.enter(&mut command).map(|()| command)
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {

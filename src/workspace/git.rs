@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{At, shown};
 use super::program::{Process, fields, in_parallel};
 use super::{Error, Kind, Repo, Result, os, records};
-use crate::base::home::expand_tilde;
+use crate::base::home::expand_path;
 
 /// The full name of a git commit, tree or blob. jj's commit ids are the same names.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -335,7 +335,7 @@ pub fn call_in(repo: &Repo, dir: &Path, args: &[&str]) -> Process {
 
 pub fn config_home() -> PathBuf {
     let named = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty());
-    named.map_or(expand_tilde("~/.config"), PathBuf::from)
+    named.map_or(expand_path("~/.config"), PathBuf::from)
 }
 
 fn options(more: Vec<String>) -> Vec<String> {

@@ -14,6 +14,11 @@ use super::{Result, Workspace, os, records};
 /// Caches that tools keep among dependencies. Each workspace has its own.
 const OWN_CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
 
+/// pnpm's launchers name the checkout in NODE_PATH, so their copies are rewritten.
+fn is_launcher(file: &Path) -> bool {
+    file.parent().is_some_and(|dir| dir.ends_with(".bin"))
+}
+
 pub struct Mirror<'a> {
     workspace: &'a Workspace,
     written: BTreeSet<PathBuf>,
@@ -58,9 +63,10 @@ impl<'a> Mirror<'a> {
         if theirs.is_dir() {
             let names = |dir| -> HashSet<_> {
                 let names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
-                names.filter(|name| !OWN_CACHES.iter().chain(&[".git"]).any(|own| name == own)).collect()
+                names.filter(|name| !OWN_CACHES.iter().any(|own| name == own)).collect()
             };
             let (mut wanted, is_there) = (names(from), ours.is_some_and(|ours| ours.is_dir()));
+            wanted.remove(std::ffi::OsStr::new(".git"));
             if wanted.contains(std::ffi::OsStr::new("pyvenv.cfg")) {
                 // Its programs would run the user's own environment.
                 wanted.clear();
@@ -87,7 +93,9 @@ impl<'a> Mirror<'a> {
         } else if theirs.is_file() {
             self.bytes += theirs.len();
             let modified = theirs.modified().at(from)?;
-            if ours.is_none_or(|ours| (ours.len(), ours.modified().ok()) != (theirs.len(), Some(modified))) {
+            let differs =
+                |ours: fs::Metadata| (ours.len(), ours.modified().ok()) != (theirs.len(), Some(modified));
+            if ours.is_none_or(differs) || is_launcher(to) {
                 self.bytes_to_copy += theirs.len();
                 self.steps.files.push((
                     from.to_owned(),
@@ -116,9 +124,7 @@ impl<'a> Mirror<'a> {
                     // The user's own build may remove a file meanwhile.
                     return if fs::File::open(from).is_err() { Ok(()) } else { Err(error) };
                 }
-                // pnpm's launchers name the checkout in NODE_PATH.
-                let launcher =
-                    to.parent().filter(|dir| dir.ends_with(".bin")).and_then(|_| fs::read_to_string(to).ok());
+                let launcher = is_launcher(to).then(|| fs::read_to_string(to).ok()).flatten();
                 let changed =
                     launcher.and_then(|old| Some(replace_paths(&old, &paths)).filter(|new| *new != old));
                 changed.map_or(Ok(()), |text| fs::write(to, text).at(to))

@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::windows::fs::{symlink_dir, symlink_file};
+use std::os::windows::fs::symlink_file;
 use std::path::{Path, PathBuf};
 
 pub const HAS_MODES: bool = false;
@@ -11,9 +11,12 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()
 }
 
-/// Makes a link of the same kind as the link `like`.
+/// Makes a link of the same kind as the link `like`. Where the user may make no links, a file is copied.
 pub fn symlink(target: &Path, link: &Path, like: &Path) -> io::Result<()> {
-    if like.is_dir() { symlink_dir(target, link) } else { symlink_file(target, link) }
+    if like.is_dir() {
+        return crate::base::os::symlink_dir(target, link);
+    }
+    symlink_file(target, link).or_else(|_| std::fs::copy(like, link).map(drop))
 }
 
 pub fn inherit_permissions(_file: &Path, _old: &Metadata, _executable: Option<bool>) -> io::Result<()> {

@@ -14,7 +14,7 @@ use super::dependencies::CopyReason;
 use super::environment::{Environment, named_paths, replace_paths, words};
 use super::error::At;
 use super::{Result, Workspace, os, records};
-use crate::base::home::{expand_tilde, real_path};
+use crate::base::home::{expand_path, real_path};
 
 const BIN: &str = if cfg!(windows) { "Scripts" } else { "bin" };
 /// A file in each copy.
@@ -134,7 +134,7 @@ impl Workspace {
             self.copy_outside_environment(dir, environment)?;
         }
         if let Some(interpreter) = interpreter {
-            let homes = HOMES.map(|(home, depth)| (expand_tilde(home), depth));
+            let homes = HOMES.map(|(home, depth)| (expand_path(home), depth));
             let kept = homes.into_iter().chain(named("WORKON_HOME").map(|it| (it, 0)));
             let kept = kept.flat_map(|(home, depth)| {
                 walkdir::WalkDir::new(home).min_depth(depth + 1).max_depth(depth + 1)
@@ -161,7 +161,7 @@ impl Workspace {
         let checkout = self.slot.pool.repo().users_checkout();
         for (prefix, _) in words(line).filter_map(|word| word.split_once(&format!("/{BIN}/"))) {
             let dir = real_path(
-                &checkout.root().join(expand_tilde(&prefix.replace("$HOME", "~").replace("${HOME}", "~"))),
+                &checkout.root().join(expand_path(&prefix.replace("$HOME", "~").replace("${HOME}", "~"))),
             );
             if !dir.starts_with(&self.slot.dir) && is_environment(&dir) && self.is_projects_environment(&dir)
             {

@@ -72,6 +72,7 @@ impl Workspace {
             .stdout(output.try_clone().at(&log)?)
             .stderr(output)
             .envs(self.slot.pool.repo().env.iter().cloned());
+        os::new_process_group(&mut shell);
         environment.enter(&mut shell)?;
         let failed = |source| Error::Start { program: os::SHELL, source };
         let mut running = shell.spawn().map_err(failed)?;
@@ -80,8 +81,9 @@ impl Workspace {
                 break status;
             }
             if is_stopped() {
-                crate::base::processes::kill_marked(MARK, &self.lease_id);
-                running.kill().and_then(|()| running.wait()).map_err(failed)?;
+                crate::base::processes::kill_marked(MARK, &self.lease_id, &[]);
+                os::terminate(running.id(), true);
+                running.wait().map_err(failed)?;
                 return Err(Error::SetupStopped);
             }
             std::thread::sleep(TICK);

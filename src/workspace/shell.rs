@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 
 use super::confinement::confinement_obstacle;
 use super::discards::COMMAND_LOG;
-use super::environment::{Environment, named_paths, replace_paths};
+use super::environment::{Environment, SESSIONS, named_paths, replace_paths};
 use super::error::{At, listed};
 use super::git::{Git, config_home, directory_of_jj};
 use super::program::in_parallel;
 use super::wrapper::WORKSPACE;
 use super::{Result, Workspace, os, records};
-use crate::base::home::{expand_tilde, real_path};
+use crate::base::home::{expand_path, real_path};
+use crate::base::processes::Session;
 
 impl Workspace {
     /// Must precede every command in the workspace. Only the first call does any work. The setup command
@@ -28,6 +29,7 @@ impl Workspace {
             self.fill()?;
             records::replace(&self.slot.dir.join("shell"), self.lease_id.as_bytes())?;
             records::create_parent(&self.environment_file())?;
+            records::remove(&self.slot.state(SESSIONS))?;
             records::write(&self.environment_file(), &self.create_environment_for_shell()?)?;
             self.run_setup(is_stopped)?;
             records::replace(&done, self.lease_id.as_bytes())?;
@@ -48,6 +50,14 @@ impl Workspace {
     /// Holds the [`Environment`] of a prepared workspace.
     pub fn environment_file(&self) -> PathBuf {
         self.slot.state("environment.json")
+    }
+
+    /// The sessions of the commands that have run here. They are given only once.
+    pub fn sessions(&self) -> Vec<Session> {
+        let file = self.slot.state(SESSIONS);
+        let lines = fs::read_to_string(&file).unwrap_or_default();
+        records::remove(&file).ok();
+        lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Brings in what the shell line names and the workspace lacks so far.
@@ -121,7 +131,7 @@ impl Workspace {
         let (pool, mut replaced) = (&self.slot.pool, self.project_paths());
         let users = pool.repo().users_checkout();
         // In a repository of dotfiles, nearly every variable would point into the checkout.
-        if real_path(&expand_tilde("~")).starts_with(users.root()) {
+        if real_path(&expand_path("~")).starts_with(users.root()) {
             return Environment::default();
         }
         // A variable may reach the checkout through a link.
@@ -145,8 +155,7 @@ impl Workspace {
         let outer = (users.root() != pool.repo().root())
             .then(|| Git::open(&users, PathBuf::new(), None))
             .transpose()?;
-        let (git, user_home) =
-            (outer.as_ref().map_or_else(|| pool.git(), Ok)?, real_path(&expand_tilde("~")));
+        let (git, user_home) = (outer.as_ref().map_or_else(|| pool.git(), Ok)?, real_path(&expand_path("~")));
         environment.protect(users.root(), user_home.starts_with(users.root()));
         let jj = directory_of_jj(users.root()).ok().filter(|dir| dir.exists());
         [&git.dir, &git.common_dir].into_iter().chain(&jj).for_each(|dir| environment.protect(dir, true));
@@ -170,7 +179,7 @@ impl Workspace {
             [("TMPDIR", "/tmp"), ("XDG_CACHE_HOME", "~/.cache"), ("npm_config_cache", "~/.npm")]
         {
             let users =
-                variables.get(name).filter(|it| !it.is_empty()).map_or(expand_tilde(usual), PathBuf::from);
+                variables.get(name).filter(|it| !it.is_empty()).map_or(expand_path(usual), PathBuf::from);
             let nearest = users.ancestors().find(|dir| dir.exists()).unwrap_or(&users);
             if environment.confinement.can_create_in(nearest) {
                 continue;

@@ -35,7 +35,7 @@ test("tiny pieces run side by side under a small budget", async (t) => {
 test("a refusal names the budget that would fit", async (t) => {
   const w = await world(t, story({ Start: many(1), Child: "done" }));
   const [, needed] = (await w.pi("Start", { RLM_BUDGET: "0.01" })).answer.match(
-    /raise RLM_BUDGET to at least \$([\d.]+\d)/,
+    /Raising RLM_BUDGET to at least \$([\d.]+\d)/,
   );
   assert.match((await w.pi("Start", { RLM_BUDGET: needed })).answer, /^done/);
 });

@@ -55,7 +55,7 @@ test("the agent's gates see the command's call and its child's tools", async (t)
 
 test("in a child's workspace, paths start from the command's directory", async (t) => {
   const commands = `cd 'sub [1]'; echo edited > a.txt; rlm_query --context-file a.txt Repeat
-    rlm_map --glob '*.txt' Repeat; rlm_map --file a.txt Repeat; echo piped | rlm_query Repeat; rlm_query Repeat`;
+    rlm_map --glob '*.txt' Repeat; rlm_map --fresh --file a.txt Repeat; echo piped | rlm_query Repeat; rlm_query Repeat`;
   const script = story({
     Go: call("rlm_query", { prompt: "Work", context: "inherited" }),
     Work: bash(commands),

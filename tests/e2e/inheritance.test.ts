@@ -56,7 +56,8 @@ for (const order of ["first", "last"]) {
   test(`children get what extensions that load ${order} make of the system prompt, and their own part of it`, async (t) => {
     const script = story({
       Start: ask({ prompt: "Middle" }),
-      Middle: ask({ prompt: "Bottom", tools: "read", fork: true }),
+      Middle: [ask({ prompt: "Fork", fork: true }), ask({ prompt: "Bottom", tools: "read" })],
+      Fork: "done",
       Bottom: "done",
     });
     const editing = `pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: "PREFACE\\n" + systemPrompt.replace("hunter2", "[hidden]") }));`;
@@ -67,7 +68,7 @@ for (const order of ["first", "last"]) {
     assert.match((await w.pi("Start")).answer, /^done/);
     for (const { system, raw } of w.model.requests.filter(isChild)) {
       assert.match(system, /^PREFACE\n[\s\S]*The key is \[hidden\][\s\S]*\.claude\/rules\/testing\.md/);
-      assert.equal(raw.split("Keep large inputs in files").length, 2);
+      assert.equal(system.split("Keep large inputs in files").length, 2);
       assert.doesNotMatch(raw, /You are at depth 0|hunter2/);
     }
     assert.match(w.model.asked("Middle")[0].system, /- edit:[\s\S]*private copy/);

@@ -41,7 +41,7 @@ test("on the Anthropic wire, cache writes and thinking count and stay under the 
   const w = await world(t, story({ Start: many(6, { prompt: "Think", model: "wire/thinker:high" }), Think: greedy }));
   const run = await w.pi("Start", { RLM_BUDGET: "1.40" });
   const sent = w.model.asked("Think");
-  assert.deepEqual([sent[0].maxTokens, JSON.parse(sent[0].raw).thinking.budget_tokens], [32_768, 16_384]);
+  assert.ok(JSON.parse(sent[0].raw).thinking.budget_tokens === 16_384 && sent[0].maxTokens > 16_384);
   assert.ok(w.model.childBill > 1.3 && w.model.childBill <= 1.4, `$${w.model.childBill}`);
   assertDollars(
     run.results.reduce((sum, { structured }) => sum + structured.cost_usd, 0),

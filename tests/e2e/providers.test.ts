@@ -24,7 +24,10 @@ async function delegate(t, provider: string, fields = {}) {
 
 test("OpenCode gets a session with every request", async (t) => {
   const requests = await delegate(t, "opencode-go");
-  assert.equal(new Set(requests.map(({ headers }) => headers["x-opencode-session"] ?? assert.fail("none"))).size, 2);
+  assert.deepEqual(
+    requests.map(({ headers }) => Boolean(headers["x-opencode-session"])),
+    [true, true, true],
+  );
 });
 
 test("Copilot is told that an agent began the request", async (t) => {

@@ -167,7 +167,7 @@ for (const args of [[], ["--no-session"]]) {
       story({ "Recall it": "blue", "The colour is blue": ask({ prompt: "Recall it", fork: true }) }),
     );
     assert.match((await w.pi("The colour is blue.", {}, args)).answer, /^blue/);
-    const [{ messages, raw, task, system }] = w.model.asked("Recall it");
+    const [{ messages, raw, task }] = w.model.asked("Recall it");
     assert.deepEqual(
       messages.map(({ role }) => role),
       ["user", "user"],
@@ -175,7 +175,7 @@ for (const args of [[], ["--no-session"]]) {
     assert.equal(messages[0].text, "The colour is blue.");
     assert.doesNotMatch(raw, /tool_calls/);
     assert.match(task, /Your one task follows/);
-    assert.match(system, /all that your parent sees/);
+    assert.match(task, /all that your parent sees/);
   });
 }
 

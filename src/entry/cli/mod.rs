@@ -132,9 +132,7 @@ fn dispatch() -> Result<ExitCode, Fault> {
     if let [option, file, shell, line] = &arguments[..]
         && option == ENTER
     {
-        let (environment, mut shell) = (Environment::read(file.as_ref())?, std::process::Command::new(shell));
-        environment.enter(shell.arg("-c").arg(environment.redirect_line(&line.to_string_lossy())))?;
-        return Ok(os::exec(&mut shell)?);
+        return Ok(os::exec(&mut Environment::command(file.as_ref(), shell, &line.to_string_lossy())?)?);
     }
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match words[..] {

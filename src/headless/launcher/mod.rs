@@ -13,7 +13,7 @@ use std::process::Command;
 pub use self::ancestry::{refuse_beneath_agent, refuse_in_bounded_agent};
 pub use self::served::ServingPi;
 use crate::base::fault::Fault;
-use crate::base::home::expand_tilde;
+use crate::base::home::expand_path;
 use crate::base::launch::{Launch, PI_PACKAGE};
 
 /// The file by which this package's directory is known.
@@ -29,7 +29,7 @@ pub struct Pi {
 }
 
 fn path_in(variable: &str) -> Option<PathBuf> {
-    std::env::var(variable).ok().filter(|path| !path.is_empty()).map(|path| expand_tilde(&path))
+    std::env::var(variable).ok().filter(|path| !path.is_empty()).map(|path| expand_path(&path))
 }
 
 /// The directory of this package.
@@ -52,10 +52,8 @@ fn checked_out(package: &Path) -> Option<PathBuf> {
 }
 
 /// The Node that runs a bundled Pi.
-pub fn node(package: &Path) -> Option<PathBuf> {
-    path_in("YPI_NODE")
-        .or_else(|| which::which(package.join("node_modules/node/bin/node")).ok())
-        .or_else(|| which::which("node").ok())
+pub fn node() -> Option<PathBuf> {
+    path_in("YPI_NODE").or_else(|| which::which("node").ok())
 }
 
 impl Pi {
@@ -76,7 +74,7 @@ impl Pi {
         }
         let bundled =
             path_in("YPI_BUNDLED_PI").or_else(|| checked_out(&package)).filter(|script| script.is_file());
-        if let Some((program, runtime)) = bundled.zip(node(&package)) {
+        if let Some((program, runtime)) = bundled.zip(node()) {
             return Ok(Self { program, runtime: Some(runtime), package });
         }
         let program = which::which("pi").map_err(|_| {

@@ -54,11 +54,7 @@ impl Stop {
     /// Providers have no common code for these, so their words are read.
     pub(super) fn from_error(error: &str, otherwise: Reason) -> Self {
         if error.starts_with("Budget exceeded") {
-            // The meter's advice is for a model.
-            return Self::new(
-                Reason::Budget,
-                error.replace("Finish without delegating, or ask the user to raise", "Raise"),
-            );
+            return Self::new(Reason::Budget, error);
         }
         let signs = [(&QUOTA, Reason::Quota), (&THROTTLED, Reason::Quota), (&LOGIN, Reason::Login)];
         Self::new(signs.iter().find(|(sign, _)| sign.is_match(error)).map_or(otherwise, |it| it.1), error)

@@ -146,7 +146,7 @@ impl Shell {
         let path = if let Some(rest) = after("~").or_else(|| after("$HOME")) {
             self.home.join(rest)
         } else if Path::new(text).has_root() {
-            PathBuf::from(text)
+            crate::base::home::expand_path(text)
         } else {
             self.cwd.as_ref()?.join(after("$PWD").or_else(|| after("$(pwd)")).unwrap_or(text))
         };

@@ -11,7 +11,7 @@ use ignore::WalkBuilder;
 
 use super::omissions::{is_key_file, unvisited};
 use super::{Content, Error, Input};
-use crate::base::home::expand_tilde;
+use crate::base::home::expand_path;
 
 /// A sorted walk that obeys ignore rules, also outside a repository.
 pub(crate) fn walk(directory: &Path) -> WalkBuilder {
@@ -25,7 +25,7 @@ pub(crate) fn walk(directory: &Path) -> WalkBuilder {
 
 /// The files, and the ignored directories in which more might match.
 pub(super) fn files(root: &Path, pattern: &str) -> Result<(Vec<Input>, Vec<String>), Error> {
-    let expanded = expand_tilde(pattern);
+    let expanded = expand_path(pattern);
     let mut components = expanded.components().filter(|&it| it != Component::CurDir).peekable();
     let mut prefix = PathBuf::new();
     while let Some(component) = components.next_if(|it| root.join(&prefix).join(it).exists()) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::{Node, SEARCH, Supervisor, View};
 use crate::base::fault::Fault;
-use crate::base::home::expand_tilde;
+use crate::base::home::expand_path;
 use crate::base::ids::ChildId;
 use crate::base::record::Access;
 use crate::base::threads::blocking;
@@ -102,7 +102,7 @@ async fn placement(supervisor: Arc<Supervisor>, node: Arc<Node>, tool: ToolUse) 
     }
     let (cwd, writes) =
         (supervisor.config.session.cwd.clone(), matches!(tool.tool.as_str(), "edit" | "write"));
-    let path = cwd.join(expand_tilde(tool.path.as_deref().unwrap_or(".")));
+    let path = cwd.join(expand_path(tool.path.as_deref().unwrap_or(".")));
     let at =
         |cwd, path| Placement { cwd, path, env: HashMap::new(), bin: None, launcher: None, timeout: None };
     if supervisor.config.is_own_file(&path) {

@@ -22,11 +22,12 @@ fn blocked(cause: String) -> Result<(), Fault> {
     Err(Fault::new(cause).with_fix("Do not work around it; tell the user if it is needed."))
 }
 
-/// Refuses a line that a `deny` rule will block when it is run.
+/// Refuses a check that a `deny` rule will block when it is run.
 pub fn refuse_denied(supervisor: &Supervisor, line: &str) -> Result<(), Fault> {
     match supervisor.config.rules.as_ref().map_err(Fault::clone)?.judge(line) {
         Verdict::Deny { pattern, command } => {
-            blocked(format!("The user's rule `{pattern}` denies `{command}`"))
+            Err(Fault::new(format!("The rule `{pattern}` denies `{command}`"))
+                .with_fix("Choose another check."))
         }
         Verdict::Ask { .. } | Verdict::Allow => Ok(()),
     }

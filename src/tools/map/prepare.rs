@@ -268,7 +268,7 @@ async fn afford(
             );
             Err(Fault::new(format!("{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"))
                 .with_fix(format!(
-                    "Narrow it with match, choose a cheaper model, or ask the user to raise {}. sample projects the whole cost.",
+                    "Narrow it with match, or choose a cheaper model. Raising {} would let it start, and sample projects the whole cost.",
                     exceeded.raised()
                 )))
         }

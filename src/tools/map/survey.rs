@@ -73,7 +73,8 @@ impl Survey {
 
     /// The input's cost if a token has this many bytes, and what repeats is read from the cache.
     pub fn input_cost(&self, model: &Model, bytes_per_token: u64) -> Usd {
-        let is_cached = self.repeated_bytes / self.requests.max(1) / USUAL_BYTES_PER_TOKEN >= 1024;
+        let repeats = self.requests.max(2) - 1;
+        let is_cached = self.repeated_bytes / repeats / USUAL_BYTES_PER_TOKEN >= 1024;
         let saving =
             model.cache_read_saving(if is_cached { self.repeated_bytes / bytes_per_token } else { 0 });
         Usd(model.input_cost(self.bytes / bytes_per_token).0.saturating_sub(saving.0))

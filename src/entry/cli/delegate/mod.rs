@@ -84,7 +84,7 @@ async fn delegate<D: Delegation>(
     if flags.notifies() && agent.is_none() {
         note("There is no agent to notify outside an agent's shell.");
     }
-    let call = ToolCall {
+    let mut call = ToolCall {
         tool: D::TOOL.to_owned(),
         args: flags.arguments(own)?,
         cwd: std::env::current_dir()?,
@@ -98,7 +98,7 @@ async fn delegate<D: Delegation>(
     let connect = async {
         let endpoint = match agent {
             Some(agent) => agent,
-            None => served.insert(serve(&call)?).endpoint().await?,
+            None => served.insert(serve(&mut call)?).endpoint().await?,
         };
         Ok::<_, Fault>(endpoint.send(&Request::Call(call.into())).await?)
     };
@@ -131,7 +131,7 @@ async fn delegate<D: Delegation>(
 }
 
 /// Starts a Pi for a call from a bare terminal.
-fn serve(call: &ToolCall) -> Result<ServingPi, Fault> {
+fn serve(call: &mut ToolCall) -> Result<ServingPi, Fault> {
     launcher::refuse_beneath_agent()?;
     let (settings, invalid) =
         Settings::default().resolve(&Sources { env: call.env.clone(), ..Sources::default() });
@@ -147,7 +147,11 @@ fn serve(call: &ToolCall) -> Result<ServingPi, Fault> {
         return Err(Fault::new(cause).with_fix("Do the work directly, or raise RLM_MAX_DEPTH."));
     }
     // Ctrl-C is for this process: it cancels the call, and Pi then keeps the child's edits.
-    ServingPi::start(|pi| os::detach(pi.envs(&call.env).env_remove(AsyncJob::VARIABLE)))
+    let pi = ServingPi::start(|pi| os::detach(pi.envs(&call.env).env_remove(AsyncJob::VARIABLE)));
+    if depth > 0 {
+        call.env.insert("RLM_MAX_DEPTH".into(), (most - depth).to_string());
+    }
+    pi
 }
 
 struct Exchange<'a> {
