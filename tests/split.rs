@@ -145,7 +145,7 @@ fn match_keeps_numbered_lines_and_whole_records() {
         texts("a.log", "ok\r\nfailed\r\nfailed not\r\nfailed", matching("failed$")),
         ["2:failed\r\n4:failed"]
     );
-    assert_eq!(texts("a.log", "a\n\nb\n", matching("^$")), ["2:\n"]);
+    assert_eq!(texts("a.txt", "a\n\nb\n", matching("^$")), ["2:\n"]);
     let table = "id,text\n1,\"a\nneedle\"\n2,b\n3,needle\n";
     assert_eq!(texts("a.csv", table, matching("needle")), ["1:id,text\n2:1,\"a\nneedle\"\n5:3,needle\n"]);
     let long = format!("a\n{}needle\n", "x".repeat(1_000_000));

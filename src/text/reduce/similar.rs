@@ -105,7 +105,7 @@ impl Word {
         };
         let digits = within(eight, b'0', b'9');
         let others = !(digits | within(eight | each(b' '), b'a', b'z')) & each(0x80);
-        let inside = (others.isolate_lowest_one() >> 7).wrapping_sub(1);
+        let inside = (1_u64.unbounded_shl(others.trailing_zeros()) >> 7).wrapping_sub(1);
         let start = eight & inside | each(b' ');
         Self {
             length: others.trailing_zeros() as usize / 8,

@@ -190,7 +190,7 @@ fn is_array(sample: &str, ended: bool) -> bool {
     if !sample.trim_start().starts_with('[') {
         return false;
     }
-    match serde_json::from_str::<serde::de::IgnoredAny>(sample) {
+    match serde_json::from_str::<Value>(sample) {
         Ok(_) => true,
         Err(error) if error.is_eof() => !ended || sample.contains('{'),
         // Arrays that were edited by hand often end with a comma.

@@ -73,11 +73,14 @@ impl Survey {
 
     /// The input's cost if a token has this many bytes, and what repeats is read from the cache.
     pub fn input_cost(&self, model: &Model, bytes_per_token: u64) -> Usd {
-        let repeats = self.requests.max(2) - 1;
-        let is_cached = self.repeated_bytes / repeats / USUAL_BYTES_PER_TOKEN >= 1024;
-        let saving =
-            model.cache_read_saving(if is_cached { self.repeated_bytes / bytes_per_token } else { 0 });
-        Usd(model.input_cost(self.bytes / bytes_per_token).0.saturating_sub(saving.0))
+        let opening = self.repeated_bytes / (self.requests.max(2) - 1);
+        let whole = model.input_cost(self.bytes / bytes_per_token);
+        if opening / USUAL_BYTES_PER_TOKEN < 1024 {
+            return whole;
+        }
+        let (once, repeated) = (opening / bytes_per_token, self.repeated_bytes / bytes_per_token);
+        let writing = model.cache_saving(once).0 - model.cache_read_saving(once).0;
+        Usd((whole.0 + writing).saturating_sub(model.cache_read_saving(repeated).0))
     }
 
     pub fn cost_range(&self, model: &Model, [fewest, most]: [u64; 2]) -> [Usd; 2] {
