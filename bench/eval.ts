@@ -1,4 +1,4 @@
-/** Compares plain Pi with pi-recursive on generated long inputs, with a real model and real money: docs/eval.md. */
+/** Compares plain Pi with pi-recursive on generated long inputs, with a real model and real money: docs/development/eval.md. */
 
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";

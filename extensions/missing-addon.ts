@@ -79,7 +79,9 @@ function whyNotBuild({ root, error }: MissingAddon): string | undefined {
   const unloadable = `Its addon does not load (${cause}).`;
   if (!existsSync(manifest)) {
     const explained = (error as NodeJS.ErrnoException).code === "NO_PREBUILT";
-    return explained ? cause : `${unloadable} Install it again, or from the source (docs/install.md in ${root}).`;
+    return explained
+      ? cause
+      : `${unloadable} Install it again, or from the source (docs/reference/install.md in ${root}).`;
   }
   const native = join(root, "native");
   if (existsSync(join(native, "recursive.node")))

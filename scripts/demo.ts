@@ -4,12 +4,13 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import type { CallView } from "../extensions/host/protocol.d.ts";
 import { layOut } from "../extensions/ui/layout.ts";
-import { type Answer, call, PI, type Request, ScriptedModel, story, World } from "../tests/kit/index.ts";
+import { type Answer, answerEach, call, PI, ScriptedModel, story, World } from "../tests/kit/index.ts";
 
 const NOTE = "This demo's model is scripted and its dollars are made up. Pi, git and the children are real.";
 const PROMPT = "Some orders fail. Count them in orders.log, and fix the cause.";
 const CHECK = 'import { total } from "./cart.mjs";\nconsole.log("an empty cart costs", total([]));\n';
 const CART = "export function total(prices) {\n  return prices.reduce((sum, price) => sum + price);\n}\n";
+const TOTAL = "SELECT sum(value) AS failed FROM results";
 const FAILURE = "TypeError: Reduce of empty array";
 
 const interactive = Boolean(process.stdin.isTTY && process.stdout.isTTY);
@@ -19,28 +20,19 @@ function slowly(seconds: number, answer: Answer): Answer {
   return { ...answer, delay: interactive ? seconds * 1000 : 0 };
 }
 
-function context({ task }: Request): string {
-  return task.slice(task.indexOf("<context"), task.lastIndexOf("</context>"));
-}
-
-/** The parts that are counts really count what they are sent. */
 const script = story({
   [PROMPT]: [
     {
       calls: [
-        ["rlm_map", { prompt: "Count the failed orders", file: "orders.log", lines: 100, reduce: "Add up the counts" }],
+        ["rlm_map", { prompt: "Did this order fail?", file: "orders.log", each: true, lines: 100, sql: TOTAL }],
         ["rlm_query", { prompt: "Find out why orders fail, and fix it" }],
       ],
     },
     ({ results }) =>
-      `${Number.parseInt(results[0], 10)} orders failed. The fix is not in your files yet: /rlm shows it and applies it.\n\n${NOTE}`,
+      `${JSON.parse(results[0].split("\n")[0]).failed} orders failed. The fix is not in your files yet: /rlm shows it and applies it.\n\n${NOTE}`,
   ],
-  "Count the failed orders": (request) =>
-    slowly(0.5 + Math.random(), { text: String(context(request).split(FAILURE).length - 1) }),
-  "Add up the counts": (request) => {
-    const counts = context(request).match(/^\d+$/gm) ?? [];
-    return slowly(1, { text: String(counts.reduce((sum, count) => sum + Number(count), 0)) });
-  },
+  "Did this order fail?": (request) =>
+    slowly(0.5 + Math.random(), { text: answerEach((order) => order.includes(FAILURE))(request) }),
   "Find out why orders fail": [
     slowly(1, {
       calls: [

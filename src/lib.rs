@@ -1,7 +1,7 @@
 //! Lets the Pi coding agent call itself, under hard limits.
 //!
 //! The modules below are layers. One imports only from those in later groups, which `tests/layers.rs`
-//! checks. `docs/architecture.md` follows a call through them.
+//! checks. `docs/development/architecture.md` follows a call through them.
 
 pub mod entry;
 

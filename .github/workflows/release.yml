@@ -1,5 +1,5 @@
 # Builds every platform and packs the npm packages. It publishes them only for a version tag, in a
-# repository whose variable NPM_PUBLISH is "true": see docs/install.md.
+# repository whose variable NPM_PUBLISH is "true": see docs/development/releasing.md.
 name: Release
 
 on:

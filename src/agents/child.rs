@@ -305,7 +305,7 @@ impl Child {
             self.spec.from.as_ref().filter(|from| !from.applied && node.record.lock().change.is_some())
         {
             outcome.notes.push(format!(
-                "Its change holds all of change {} too, so it takes the place of that one.",
+                "Its change holds all of change {} too, so that one can be discarded.",
                 from.id
             ));
         }

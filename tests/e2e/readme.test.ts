@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
@@ -48,12 +49,34 @@ test("the README's shell examples work as written", async (t) => {
   assert.equal(w.sh("git show --format=%s --name-only"), "Parse ISO dates\n\ndates.py\nfixed-too\n");
 });
 
-test("every link of the manual leads to a page, and the README lists every page", () => {
-  const pages = readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".md"));
-  for (const page of ["README.md", ...pages.map((name) => `docs/${name}`)]) {
-    for (const [, target] of readFileSync(join(ROOT, page), "utf8").matchAll(/\]\((?!https:|#)([^)#]+)/g)) {
-      assert.ok(existsSync(join(ROOT, dirname(page), target)), `${page} links to ${target}`);
+const pages = readdirSync(join(ROOT, "docs"), { recursive: true }).filter((name) => name.endsWith(".md"));
+
+test("every link of the manual leads to a page and a heading, and the README lists every page", () => {
+  const slug = (heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .trim()
+      .replaceAll(" ", "-");
+  for (const page of ["README.md", "CHANGELOG.md", ...pages.map((name) => `docs/${name}`)]) {
+    for (const [link, path, heading] of readFileSync(join(ROOT, page), "utf8").matchAll(
+      /\]\((?!https:)([^)#]*)#?([^)]*)/g,
+    )) {
+      const target = path ? join(ROOT, dirname(page), path) : join(ROOT, page);
+      assert.ok(existsSync(target), `${page}: ${link}`);
+      if (heading)
+        assert.ok(readFileSync(target, "utf8").match(/^#.*/gm).map(slug).includes(heading), `${page}: ${link}`);
     }
   }
   for (const page of pages) assert.ok(readme.includes(`(docs/${page})`), page);
+});
+
+test("the product has each message that the page on troubleshooting quotes", () => {
+  const page = readFileSync(join(ROOT, "docs/reference/troubleshooting.md"), "utf8");
+  const quoted = [...page.matchAll(/^\| `([^`]+)`/gm)].map(([, message]) => message);
+  const isKnown = (message) => spawnSync("grep", ["-rqF", message, "src", "extensions"], { cwd: ROOT }).status === 0;
+  assert.deepEqual(
+    quoted.filter((message) => message !== "Permission denied" && !isKnown(message)),
+    [],
+  );
 });

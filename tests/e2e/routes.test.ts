@@ -1,4 +1,4 @@
-/** The tables of docs/safeguards.md: every way that text reaches a provider or a command runs, against every kind of hook and gate. */
+/** The tables of docs/concepts/safeguards.md: every way that text reaches a provider or a command runs, against every kind of hook and gate. */
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";

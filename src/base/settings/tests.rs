@@ -58,7 +58,7 @@ fn a_project_adds_to_the_users_rules() {
 
 #[test]
 fn the_manual_lists_every_setting() {
-    let manual = include_str!("../../../docs/settings.md");
+    let manual = include_str!("../../../docs/reference/settings.md");
     for declared in DECLARED {
         let variable = declared.variable.map(|name| format!("`{name}` ")).unwrap_or_default();
         assert!(manual.contains(&format!("| {variable}| `{}` |", declared.key)), "{}", declared.key);
