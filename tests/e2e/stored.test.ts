@@ -41,19 +41,21 @@ test("all that format 1 stored opens whole", async (t) => {
   assert.match(await ypi("-p", "Again"), /1 reused[\s\S]*kept answer[\s\S]*new answer/);
   await ypi("jobs", "apply", "c1");
   assert.equal(w.read(`${dir}/project/note.txt`), "from a child\n");
+  await ypi("jobs", "undo", "c1");
+  assert.ok(!existsSync(`${dir}/project/note.txt`));
 });
 
 // Each of these holds an unapplied change (a.txt, note.txt), an idle workspace, the workspace of a child whose Pi was
 // killed (b.txt, gone.txt, killed.txt), and that of task t1, started by hand (c.txt, hand.txt). The user has not
 // committed mine.txt and untracked.txt.
-for (const repo of ["git", "jj", "colocated"]) {
-  test(`${repo}: the changes and workspaces of format 1 are recovered, applied and finished`, async (t) => {
+for (const [format, repo] of [1, 2].flatMap((format) => ["git", "jj", "colocated"].map((repo) => [format, repo]))) {
+  test(`${repo}: the changes and workspaces of format ${format} are recovered, applied and finished`, async (t) => {
     const script = story({
       Delegate: call("rlm_query", { prompt: "Gather", apply: true }),
       Gather: call("bash", { command: "cat *.txt > gathered" }),
     });
     const w = await world(t, script);
-    const { dir, ypi } = unpack(t, w, `format-1-${repo}`);
+    const { dir, ypi } = unpack(t, w, `format-${format}-${repo}`);
     const sh = (line: string) => w.sh(`cd ${dir}/project && ${line}`);
 
     const changes = JSON.parse(await ypi("jobs", "list", "--json"));

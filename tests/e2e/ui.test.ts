@@ -165,3 +165,31 @@ test("a child from the shell is in the panel, and an unknown cost is not zero", 
   answer.resolve("Done.");
   await pi.shows("All done.", /^rlm cost unknown · [\d,]+ of 50M tokens · you cost unknown$/m);
 });
+
+test(
+  "twenty calls of a turn share one box with each check's state, and hints can be read at 45 columns",
+  options,
+  async (t) => {
+    const rest = Promise.withResolvers<string>();
+    const query = (n): Call => [
+      "rlm_query",
+      { prompt: `Mend the file that is named part${n}`, check: n ? "true" : "false" },
+    ];
+    const script = story({
+      Delegate: [{ calls: Array.from({ length: 20 }, (_, n) => query(n)) }, "All done."],
+      "The check": "No luck.",
+      part19: () => rest.promise,
+      "Mend the": [call("write", { path: "a.txt", content: "new\n" }), "Mended."],
+    });
+    const w = await world(t, script, { repo: "git" });
+    const pi = await terminal(w);
+    await pi.enter("Delegate.");
+    const live = await pi.shows(/✗ c\d+ .*check ✗/, /● c\d+ .*part19/, /✓ c\d+ .*check ✓/);
+    assert.equal(live.match(/rlm_query/g).length, 1);
+    rest.resolve("Mended.");
+    await pi.shows("All done.");
+    pi.tmux("resize-window", "-x", "45");
+    await pi.enter("/rlm");
+    await pi.shows("enter read", "tab filter", "esc close");
+  },
+);
