@@ -18,7 +18,7 @@ const COLOURS: Record<Tone, ThemeColor> = {
   removed: "toolDiffRemoved",
 };
 /** A line gives up its tail rather than leave its body less than this. */
-const LEAST_BODY = 8;
+const LEAST_BODY = 24;
 /** The one lead that a wrapped line repeats. */
 const QUOTE = "▌";
 

@@ -10,10 +10,12 @@ use super::{Failure, Node, Supervisor};
 use crate::base::checked::{Checked, END_BYTES, joined_ends};
 use crate::base::fault::Fault;
 use crate::base::record::CheckState;
+use crate::base::threads::blocking;
 use crate::text::ends;
 
 /// How often a failure goes back to the child.
 pub(super) const FEEDBACKS: usize = 2;
+const RESTORED: &str = "[rlm: The files that your git or jj commands had replaced were put back first, because your parent keeps them.]";
 
 /// What came of `Command::Check`.
 #[derive(Debug, Deserialize)]
@@ -59,6 +61,8 @@ pub(super) async fn run(
 ) -> Result<Checked, Failure> {
     let show = |state| node.record.lock().check.iter_mut().for_each(|check| check.state = state);
     show(CheckState::Running);
+    let workspace = node.files.workspace().cloned();
+    let is_restored = blocking(move || workspace.map_or(Ok(false), |it| it.restore_discarded())).await?;
     let asked =
         supervisor.host.ask(Command::Check { child: node.id.clone(), call, command: command.to_owned() });
     let run = node.scope.within(asked).await;
@@ -72,6 +76,7 @@ pub(super) async fn run(
         Some(left_out @ 1..) => joined_ends(start, left_out, end),
         _ => text,
     };
+    let output = if is_restored { format!("{RESTORED}\n{output}") } else { output };
     show(if exit_code == Some(0) { CheckState::Passed } else { CheckState::Failed });
     Ok(Checked { command: command.to_owned(), exit_code, output })
 }

@@ -37,8 +37,8 @@ pub struct ChildSpec {
     pub check: Option<String>,
     /// The attempts that it is one of, and its place among them.
     pub race: Option<(Arc<Race>, usize)>,
-    /// Another child's change, which it starts from.
-    pub from: Option<ChangeRef>,
+    /// Another child's change, which it starts from, and that child's task.
+    pub from: Option<(ChangeRef, String)>,
     /// The name of its context's file, which may be all that tells it from its siblings.
     pub context_name: Option<String>,
     pub context: Option<Arc<Context>>,
@@ -112,8 +112,10 @@ impl Child {
         task_bytes(&spec.model, spec.tool_set.access, &spec.prompt, spec.schema.as_deref())?;
         let earlier = spec.resumed.as_ref();
         let unapplied = earlier.and_then(|record| record.change.clone()).filter(|change| !change.applied);
-        let carries =
-            unapplied.as_ref().map(|own| (own, true)).or(spec.from.as_ref().map(|others| (others, false)));
+        let carries = unapplied
+            .as_ref()
+            .map(|own| (own, true))
+            .or(spec.from.as_ref().map(|(others, _)| (others, false)));
         let files = AgentFiles::new(
             spec.tool_set.isolated,
             carries.map(|(change, is_own)| (change.id.clone(), is_own)),
@@ -132,7 +134,12 @@ impl Child {
             task: headline(&spec.prompt),
             label: spec.name.as_deref().map(headline),
             agent: spec.definition.as_ref().map(|definition| definition.name.clone()),
-            check: spec.check.clone().map(|command| Check { command, state: CheckState::Pending }),
+            check: spec
+                .check
+                .clone()
+                .map(|command| Check { command, state: CheckState::Pending })
+                .or(earlier.and_then(|record| record.check.clone())),
+            from: spec.from.as_ref().map(|(change, _)| change.id.clone()),
             model: spec.model.name(),
             access: spec.tool_set.access,
             background: spec.background,
@@ -301,12 +308,15 @@ impl Child {
         if let Some(what) = node.stall.lock().short_of.filter(|_| outcome.failure.is_none()) {
             outcome.notes.push(format!("It was told to wrap up, because its {what} was nearly used up, so its work may be incomplete."));
         }
-        if let Some(from) =
-            self.spec.from.as_ref().filter(|from| !from.applied && node.record.lock().change.is_some())
+        let own = node.record.lock().change.as_ref().map(|change| change.id.clone());
+        if let Some(first) = supervisor
+            .isolation
+            .unapplied_start(node)
+            .await
+            .filter(|first| own.is_some_and(|own| own != *first))
         {
             outcome.notes.push(format!(
-                "Its change holds all of change {} too, so that one can be discarded.",
-                from.id
+                "This change was made from change {first}, which is kept too. Apply only one of them."
             ));
         }
         if outcome.failure.is_none() { on_success.await } else { Ok(()) }

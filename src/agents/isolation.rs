@@ -280,6 +280,14 @@ impl Isolation {
         Ok(if carries { self.snapshot_of(node).await?.conflicts().to_vec() } else { Vec::new() })
     }
 
+    /// The change that a child started with, if that is still there under its own id and unapplied.
+    pub async fn unapplied_start(&self, node: &Node) -> Option<ChangeId> {
+        let (id, _) = node.files.carries.clone()?;
+        let name = id.clone();
+        let change = self.with_pool(move |pool| pool.change(name.as_str())).await.ok()?;
+        (change.id == id && !change.applied).then_some(id)
+    }
+
     /// Fixes the files of a background child now, because its parent goes on editing.
     pub(super) async fn snapshot_now(&self, node: &Node) {
         if node.files.isolated

@@ -96,14 +96,16 @@ impl Child {
     /// What the child is told of the change in its files, of its check and of its rivals.
     async fn notes(&self) -> Result<Vec<String>, Fault> {
         let (spec, conflicts) = (&self.spec, self.supervisor.isolation.conflicts_of(&self.node).await?);
-        let from = spec.from.as_ref().map(|change| {
+        let from = spec.from.as_ref().map(|(change, task)| {
+            let task =
+                if task.is_empty() { String::new() } else { format!(" That child's task began: {task:?}.") };
             let patch = if spec.context_name.as_deref() == Some(change.id.as_str()) {
                 " Its patch is your $CONTEXT."
             } else {
                 ""
             };
             format!(
-                "Your files already hold another child's change {}, which touched {}.{patch}",
+                "Your files already hold another child's change {}, which touched {}.{task}{patch}",
                 change.id,
                 listed(&change.files)
             )
@@ -111,7 +113,8 @@ impl Child {
         let conflicts = (!conflicts.is_empty()).then(|| {
             format!(
                 "Your files are your parent's current ones, with the change merged in. It conflicts in {}. After `<<<<<<<` \
-                 stands your parent's side, and after `=======` the change's. A change that keeps such markers is not applied.",
+                 stands your parent's side, and after `=======` the change's. A change that keeps such markers is not applied. \
+ A file that is binary, or that one side deleted, has none.",
                 listed(&conflicts)
             )
         });

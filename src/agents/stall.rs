@@ -76,7 +76,7 @@ pub fn after_turn(supervisor: &Supervisor, node: &Node, calls: &[ToolCallEnd]) -
             "Stopped, because the same call failed {count} times in the same way: {}",
             shorten(call, 200)
         );
-        node.fail(Fault::new(cause).with_fix("Resume it with a hint, or do that part yourself."));
+        node.fail(Fault::new(cause).with_fix("Try again with a hint, or do that part yourself."));
         return None;
     }
     let short_of =

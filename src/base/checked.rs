@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// How much is kept of each end of an output that is still long after its reduction.
 pub const END_BYTES: usize = 8 * 1024;
+/// In a message, what follows these words is the output of a check, which the user's hooks have to see.
+pub const BEFORE_OUTPUT: &str = "Make it pass without weakening it, or say why you cannot. Its output:\n\n";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checked {
@@ -31,7 +33,7 @@ impl Checked {
     }
 
     pub fn feedback(&self) -> String {
-        format!("{}. Make it pass. Its output:\n\n{}", self.verdict(), self.output)
+        format!("{}. {BEFORE_OUTPUT}{}", self.verdict(), self.output)
     }
 }
 

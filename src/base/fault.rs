@@ -7,6 +7,8 @@
 use std::error::Error;
 use std::fmt;
 
+use regex::{Captures, Regex};
+
 /// An error that may know how the user can fix it.
 pub trait Explain: Error {
     /// A full sentence that says what to do.
@@ -33,6 +35,16 @@ impl Fault {
     pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
         self
+    }
+
+    /// A fix names a tool's parameters in backticks, as in `tools: "write"`. For a command, they become its flags.
+    pub fn for_command(self) -> Self {
+        let parameter = Regex::new(r#"`([a-z_]+)(?:: "(\w+)")?`"#).expect("the pattern is valid");
+        let flag = |found: &Captures<'_>| {
+            let value = found.get(2).map(|value| format!(" {}", value.as_str()));
+            format!("--{}{}", found[1].replace('_', "-"), value.unwrap_or_default())
+        };
+        Self { fix: self.fix.map(|fix| parameter.replace_all(&fix, flag).into_owned()), ..self }
     }
 }
 

@@ -104,6 +104,9 @@ pub struct Record {
     pub agent: Option<String>,
     #[serde(default)]
     pub check: Option<Check>,
+    /// Another child's change that it started from.
+    #[serde(default)]
+    pub from: Option<ChangeId>,
     pub model: String,
     pub access: Access,
     pub background: bool,

@@ -101,7 +101,11 @@ impl fmt::Display for Exceeded {
                 )
             }
             Limit::Calls | Limit::Agents => {
-                write!(out, "Max calls exceeded: {origin} allows {cap}, and {used} have started")
+                write!(
+                    out,
+                    "Max calls exceeded: {origin} allows {cap}, and {used} {} started",
+                    if used == 1 { "has" } else { "have" }
+                )
             }
         }
     }

@@ -13,8 +13,8 @@ use super::builtin::rules;
 use super::hooks::{has_hooks, hooked_outcome, with_rewritten};
 use super::jobs::changes::apply_own;
 use crate::agents::{
-    Caller, Child, Command, Inbox, Inherited, Job, Node, Outcome, Scope, ShellCall, Supervisor, ToolSet,
-    ToolSetInputs, share_of,
+    Caller, Child, Command, Failure, Inbox, Inherited, Job, Node, Outcome, Scope, ShellCall, Supervisor,
+    ToolSet, ToolSetInputs, share_of,
 };
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
@@ -119,7 +119,7 @@ impl Call {
     /// Refuses a `check` that children with these tools could never pass, before they cost anything.
     pub fn may_check(&self, command: &str, tool_set: &ToolSet) -> Result<(), Fault> {
         if tool_set.access != Access::Write {
-            let fix = tool_set.note.as_deref().unwrap_or(r#"Pass tools: "write"."#);
+            let fix = tool_set.note.as_deref().unwrap_or(r#"Pass `tools: "write"`."#);
             return Err(Fault::new("check needs a child that can write").with_fix(fix));
         }
         if !self.can_call("bash") || !self.agent.tool_set.has("bash") {
@@ -155,7 +155,9 @@ impl Call {
         if depth >= most {
             let cause =
                 format!("Max depth exceeded: this agent is at depth {depth}, and RLM_MAX_DEPTH is {most}");
-            return Err(Fault::new(cause).with_fix("Do the work directly."));
+            return Err(
+                Fault::new(cause).with_fix("Without a higher RLM_MAX_DEPTH, this cannot be delegated.")
+            );
         }
         self.scope.ended().map_or(Ok(()), |failure| Err(failure.fault))
     }
@@ -249,8 +251,13 @@ impl Call {
         }
         let (_waiting, share) = (self.agent.files.wait(), self.agent.result_space.share());
         let outcome = with_rewritten(self, work.await);
+        if self.shell_call.is_none() {
+            return supervisor.present(&outcome, share.bytes(self.window()));
+        }
+        let mut outcome = Arc::unwrap_or_clone(outcome);
+        outcome.failure =
+            outcome.failure.map(|failure| Failure { fault: failure.fault.for_command(), ..failure });
         // A shell command takes the whole answer from the structured result.
-        let room = if self.shell_call.is_some() { usize::MAX } else { share.bytes(self.window()) };
-        supervisor.present(&outcome, room)
+        supervisor.present(&outcome, usize::MAX)
     }
 }

@@ -65,7 +65,7 @@ impl Dispatcher {
     }
 
     pub async fn call(self: Arc<Self>, tool: String, args: Value, caller: Caller) -> ToolOutput {
-        let handle = caller.call;
+        let (handle, is_command) = (caller.call, caller.shell_call.is_some());
         let output = catch_panic(async {
             let call = &Call::begin(&self, caller)?;
             match tool.as_str() {
@@ -80,7 +80,7 @@ impl Dispatcher {
         });
         let output = output.await;
         self.calls.lock().remove(&handle);
-        output.flatten().unwrap_or_else(ToolOutput::from)
+        output.flatten().unwrap_or_else(|fault| if is_command { fault.for_command() } else { fault }.into())
     }
 
     /// Stops what a call in progress waits for.

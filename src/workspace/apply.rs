@@ -10,7 +10,7 @@ use super::files::Files;
 use super::git::Oid;
 use super::install::LineEnding;
 use super::records::{self, Lock};
-use super::{Change, Error, Pool, Result, Workspace};
+use super::{Change, Error, Pool, Result, Workspace, os};
 use crate::base::ids::ChangeId;
 
 /// How often a merge is made again because the user saved a file meanwhile.
@@ -73,6 +73,8 @@ impl Pool {
         if !marked.is_empty() {
             return Err(Error::Markers { files: marked });
         }
+        let is_private = |file: &&String| os::is_private(&target.files.root.join(file));
+        change.stored.private = change.files.iter().filter(is_private).map(Into::into).collect();
         let journal = self.path("apply.json");
         let mut attempt = 0;
         loop {

@@ -148,6 +148,7 @@ impl Workspace {
                 workspace: Some(LastWorkspace { base, tree: tree.clone(), history, large }),
                 interrupted: None,
                 applied: None,
+                private: Vec::new(),
                 result,
                 endings,
                 replaces,

@@ -60,6 +60,9 @@ pub(super) struct Stored {
     /// The files before and after it was applied.
     #[serde(default)]
     pub applied: Option<[Oid; 2]>,
+    /// Those of its files that only their owner could read before it was applied, which git does not record.
+    #[serde(default)]
+    pub private: Vec<PathBuf>,
     pub jj_commit: Option<Oid>,
     pub lease: String,
     /// How the child ended the lines of each text file, which git may have converted.

@@ -179,6 +179,22 @@ impl Workspace {
         git.resolve(&found)
     }
 
+    /// Puts back what the child's commands threw away, so that its files are what applying its change would give.
+    /// Says whether there was any.
+    pub fn restore_discarded(&self) -> Result<bool> {
+        self.note_discards()?;
+        let (pool, lease) = (&self.slot.pool, self.lease()?);
+        let baseline = self.baseline(&lease)?.commit;
+        if baseline.tree == lease.base.tree {
+            return Ok(false);
+        }
+        let (git, now) = (pool.git()?, self.scan()?.tree);
+        let own = git.commit(&now, Some(&baseline.id), "The child's edits", lease.since)?;
+        let merged = git.merge(&baseline, &lease.base.tree, &own)?.tree;
+        pool.target_files(Some(self))?.install(&now, &merged, &Default::default())?;
+        self.forget_discards().map(|()| true)
+    }
+
     pub(super) fn baseline(&self, lease: &Lease) -> Result<Baseline> {
         let examined = records::read::<DiscardState>(&self.slot.state("discards.json"))?.unwrap_or_default();
         let Some(tree) = examined.tree.filter(|tree| *tree != lease.base.tree) else {

@@ -89,9 +89,8 @@ impl Explain for Error {
             Self::OldGit(_) => "Upgrade git, or set RLM_JJ=0 for read-only children.".into(),
             Self::Record { .. } => "If a newer pi-recursive wrote it, upgrade this one.".into(),
             Self::Setup { .. } => "Mend or remove the setting workspaceSetup.".into(),
-            Self::Conflict { .. } => "The change is kept. To resolve it, `resume` its child, or start a new one `from` \
-                the change: that child gets the current files, with the change merged in and conflict markers where needed.".into(),
-            Self::Markers { .. } => "To have them removed, `resume` its child, or start a new one `from` the change.".into(),
+            Self::Conflict { .. } | Self::Markers { .. } => "To resolve it, give a new child the change's id as `from`. It gets the \
+                current files, with the change merged in and conflict markers where needed. So does its own child, if that is resumed.".into(),
             Self::EditedSince { .. } => "Undo any later change first, or read its diff and take it out by hand.".into(),
             Self::InTheWay { .. } => "Commit or move them, then try again.".into(),
             Self::NoChange(_) | Self::Ambiguous { .. } => "`ypi jobs list` shows the ids.".into(),

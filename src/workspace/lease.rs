@@ -140,7 +140,7 @@ impl Pool {
             base: frozen.base.clone(),
             history: Some(frozen.history.clone()),
             resumes: frozen.carried.as_ref().and_then(|carried| carried.replaces.clone()),
-            starts_from: frozen.carried.as_ref().filter(|it| it.replaces.is_none()).map(|it| it.tree.clone()),
+            starts_from: frozen.carried.as_ref().filter(|it| !it.is_own).map(|it| it.tree.clone()),
             extra_files: frozen.extra_files.clone(),
             unfilled: Some(snapshot.tree().clone()),
             submodules: Vec::new(),

@@ -28,6 +28,15 @@ pub fn inherit_permissions(file: &Path, old: &Metadata, executable: Option<bool>
     fs::set_permissions(file, Permissions::from_mode(mode))
 }
 
+pub fn is_private(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 == 0)
+}
+
+/// Takes away what others than its owner may do with `file`.
+pub fn keep_private(file: &Path) -> io::Result<()> {
+    fs::set_permissions(file, Permissions::from_mode(file.metadata()?.permissions().mode() & 0o700))
+}
+
 pub fn allow_removal(dir: &Path) -> io::Result<()> {
     fs::set_permissions(dir, Permissions::from_mode(0o700))
 }

@@ -23,6 +23,14 @@ pub fn inherit_permissions(_file: &Path, _old: &Metadata, _executable: Option<bo
     Ok(())
 }
 
+pub fn is_private(_file: &Path) -> bool {
+    false
+}
+
+pub fn keep_private(_file: &Path) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn allow_removal(_dir: &Path) -> io::Result<()> {
     Ok(())
 }

@@ -87,7 +87,9 @@ pub(super) struct CarriedChange {
     pub tree: Oid,
     /// The files there that the merge could not settle.
     conflicts: Vec<String>,
-    /// Its id, if it is the child's own, so that the child's next change replaces it.
+    /// Whether it is the child's own, and so a part of its next change even if it edits nothing more.
+    pub is_own: bool,
+    /// Its id, if the child's next change replaces it.
     pub replaces: Option<ChangeId>,
 }
 
@@ -246,7 +248,8 @@ impl Pool {
     pub fn snapshot_of(&self, id: &ChangeId) -> Result<Snapshot> {
         let directory = SnapshotDirectory::new(self, None)?;
         let Change { id, stored, .. } = self.unapplied(id)?;
-        let carried = |tree| Some(CarriedChange { tree, conflicts: Vec::new(), replaces: Some(id) });
+        let carried =
+            |tree| Some(CarriedChange { tree, conflicts: Vec::new(), is_own: true, replaces: Some(id) });
         Ok(match stored.workspace {
             Some(was) => {
                 let extra_files = ExtraFiles { large: was.large, ..self.extra_files() };
@@ -260,14 +263,18 @@ impl Pool {
     }
 
     /// The files of `current` with an unapplied change merged in, and conflict markers where that is needed. If it
-    /// `is_own`, the change made from them replaces it. An own change that does not conflict stays on its own files.
+    /// `is_own`, the change made from them replaces it, unless a file that can take no markers has lost its side.
     pub fn snapshot_with(&self, current: &Snapshot, id: &ChangeId, is_own: bool) -> Result<Snapshot> {
         let (Change { id, stored, .. }, frozen) = (self.unapplied(id)?, &current.0);
         let Merge { tree, conflicts } = self.git()?.merge(&stored.base, &frozen.base.tree, &stored.result)?;
-        if is_own && conflicts.is_empty() {
-            return self.snapshot_of(&id);
-        }
-        let carried = Some(CarriedChange { tree, conflicts, replaces: is_own.then_some(id) });
+        let is_whole = is_own && {
+            let marked = match conflicts.is_empty() {
+                true => Vec::new(),
+                false => self.git()?.files_with_new_markers(&frozen.base.tree, &tree)?,
+            };
+            conflicts.iter().all(|file| marked.contains(file))
+        };
+        let carried = Some(CarriedChange { tree, conflicts, is_own, replaces: is_whole.then_some(id) });
         let directory = SnapshotDirectory::new(self, Some(&frozen.directory.index()))?;
         Ok(directory.hold(frozen.base.clone(), carried, frozen.history.clone(), frozen.extra_files.clone()))
     }

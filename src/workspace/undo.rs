@@ -1,6 +1,6 @@
 //! Takes an applied change back out of the files, all of it or none, and keeps the edits that were made since.
 
-use super::{Change, Error, Pool, Result, Workspace};
+use super::{Change, Error, Pool, Result, Workspace, os};
 use crate::base::ids::ChangeId;
 
 pub(super) const INTERRUPTED: &str = "Undoing this change was interrupted";
@@ -35,7 +35,10 @@ impl Pool {
             change.stored.interrupted = Some(trees);
             change = self.mark_unapplied(change)?;
         }
+        let private = change.stored.private.iter().map(|file| target.files.root.join(file));
+        let deleted: Vec<_> = private.filter(|file| !file.exists()).collect();
         let installed = target.install(&now, &merge.tree, &Default::default());
+        deleted.iter().for_each(|file| drop(os::keep_private(file)));
         match installed {
             Ok(()) => self.forget_interruption(change),
             Err(error) if was_applied => self.mark_applied(self.forget_interruption(change)?).and(Err(error)),

@@ -67,7 +67,7 @@ for (const repo of ["git", "jj"]) {
       const w = await world(t, script, { files, repo });
       const [made, ...reviews] = (await w.pi("Start")).results.map(({ structured }) => structured);
       for (const { answer, change } of reviews) assert.deepEqual([answer.trim(), change], ["42", undefined]);
-      assert.match(w.model.asked("Review")[0].task, /\+42\n[\s\S]*which touched n\.txt/);
+      assert.match(w.model.asked("Review")[0].task, /\+42\n[\s\S]*which touched n\.txt\. That child's task began: "Fix"/);
       assert.equal((await w.run(YPI, ["query", "--from", made.change.id, "Review"])).stdout.trim(), "42");
       assert.deepEqual([(await changes(w)).length, w.read("n.txt")], [1, "0\n"]);
       await w.run(YPI, ["query", "--from", made.change.id, "--apply", "Extend"]);
@@ -88,7 +88,7 @@ for (const repo of ["git", "jj"]) {
       });
       const w = await world(t, script, { files, repo });
       const [, , conflict, shrugged, resolved] = (await w.pi("Start")).results;
-      assert.match(conflict.text, /^Conflict in n.txt.*`resume` its child/);
+      assert.match(conflict.text, /^Conflict in n.txt.*`from`.*resumed/);
       assert.match(w.model.asked("Shrug")[0].task, /It conflicts in n.txt/);
       assert.match(shrugged.text, /still has conflict markers in n.txt[\s\S]*<{7} \w+\nuser\n={7}\nchild\n>{7}/);
       assert.deepEqual([resolved.isError, w.read("n.txt"), await changes(w)], [false, "both\n", []]);
@@ -100,15 +100,63 @@ for (const repo of ["git", "jj"]) {
       assert.equal(w.read("n.txt"), "both\n");
     });
 
+    test("a check sees the uncommitted work that its child threw away", async (t) => {
+      const reset = bash(`${repo === "git" ? "git stash" : "jj restore"}; echo more > m.txt`);
+      const script = story({ "put back first": [write("42\n"), "Fixed."], Fix: [reset, "Done!"], Start: ask({ prompt: "Fix", check: CHECK, apply: true }) });
+      const w = await world(t, script, { files: { "n.txt": "42\n" }, repo });
+      w.write({ "n.txt": "bug\n" });
+      const [{ isError, text }] = (await w.pi("Start")).results;
+      assert.deepEqual([isError, w.read("n.txt"), w.read("m.txt")], [false, "42\n", "more\n"], text);
+    });
+
+    test("a resumed child sees later files, and keeps its check, the change it reviews and a binary file", async (t) => {
+      const script = story({
+        "The check": "No.",
+        Fix: [bash("printf 'child\\0' > logo.bin; echo 7 > n.txt"), "Done!"],
+        Look: [bash("cat later.txt n.txt")],
+        Why: "Because.",
+        Start: [
+          ask({ prompt: "Fix", check: CHECK }),
+          ask({ prompt: "Why", resume: "c1", tools: "none" }),
+          ask({ prompt: "Why", resume: "c1", apply: true }),
+          ask({ prompt: "Look", from: "c1" }),
+          write("later\n", "later.txt"),
+          ask({ prompt: "Look", resume: "c2" }),
+          ask({ prompt: "Look", resume: "c1", tools: "write" }),
+          bash("printf 'user\\0' > logo.bin"),
+          ask({ prompt: "Look", resume: "c1", check: "true", apply: true }),
+        ],
+      });
+      const w = await world(t, script, { files: { ...files, "logo.bin": "old\0" }, repo });
+      const [, , refused, , , reviewed, failed, , merged] = (await w.pi("Start")).results;
+      assert.match(refused.text, /^check needs a child that can write/);
+      assert.deepEqual([reviewed.structured.answer.trim(), failed.structured.check], ["later\n7", "failed"]);
+      assert.match(merged.text, /later\n7[\s\S]*which is kept too/);
+      assert.deepEqual([w.read("logo.bin"), w.read("n.txt"), (await changes(w))[0].files], ["user\0", "7\n", ["logo.bin", "n.txt"]]);
+    });
+
+    test("with apply, a reviewer that edits nothing applies the change, and errors name flags", async (t) => {
+      const w = await world(t, story({ Fix: [write("42\n"), "Done!"], Review: "Fine." }), { files, repo });
+      const { change } = JSON.parse((await w.run(YPI, ["query", "--json", "Fix"])).stdout);
+      const review = () => w.run(YPI, ["query", "--from", change.id, "--apply", "Review"]);
+      w.write({ "n.txt": "mine\n" });
+      assert.match((await review()).stderr, /Conflict in n.txt.* as --from\./);
+      w.write(files);
+      assert.deepEqual([(await review()).code, w.read("n.txt"), await changes(w)], [0, "42\n", []]);
+      assert.match((await w.run(YPI, ["query", "--tools", "read", "--check", "true", "Fix"])).stderr, /Pass --tools write\./);
+    });
+
     test("undo takes a change out, keeps later edits, and lets it be applied again", async (t) => {
       const script = story({
         Fix: [bash("sed -i s/a/A/ long.txt; rm n.txt; echo new > new.txt"), "Done!"],
         Start: [ask({ prompt: "Fix", apply: true }), bash("sed -i s/f/F/ long.txt"), jobs("undo", "c1")],
       });
       const w = await world(t, script, { files, repo });
+      w.sh("chmod 600 n.txt");
       const [{ structured }, , undone] = (await w.pi("Start")).results;
       const state = () => w.sh("ls; tr -d '\\n' < long.txt");
       assert.equal(state(), "long.txt\nn.txt\nabcdeF", undone.text);
+      assert.match(w.sh("ls -l n.txt"), /^-rw-------/);
       const act = (action) => w.run(YPI, ["jobs", action, structured.change.id]);
       assert.match((await act("undo")).stderr, /is not applied/);
       assert.deepEqual([(await act("apply")).code, state()], [0, "long.txt\nnew.txt\nAbcdeF"]);

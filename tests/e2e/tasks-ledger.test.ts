@@ -185,3 +185,13 @@ test("a worker's shell reads the ledger but cannot change it, and a mistyped opt
   assert.match((await task(w, "add", "--chek")).stderr, /no option --chek/);
   assert.deepEqual(await statuses(w), ["done"]);
 });
+
+test("a plan that has grown can be imported again after its tasks are done", async (t) => {
+  const w = await world(t, () => "unused", { repo: "git" });
+  w.write({ "../plan": '{"id":"a","body":"First"}\n' });
+  await task(w, "import", "../plan");
+  await task(w, "update", "a", "--status", "done", "--response", "Fine");
+  w.write({ "../plan": '{"id":"a","body":"First"}\n{"id":"b","body":"Second"}\n' });
+  assert.deepEqual(await json(w, "import", "../plan"), { imported: 1 });
+  assert.deepEqual((await json(w, "list")).map(({ status }) => status), ["done", "todo"]);
+});

@@ -30,16 +30,15 @@ pub struct Args {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    /// List the applied changes too
+    #[arg(long, global = true)]
+    all: bool,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
     /// List this checkout's changes, oldest first
-    List {
-        /// Include the ones that are applied
-        #[arg(long)]
-        all: bool,
-    },
+    List,
     /// Print a change as a patch
     Diff { id: String },
     /// Merge changes into your files, each completely or not at all
@@ -70,10 +69,10 @@ pub fn run(args: Args) -> Result<ExitCode, Fault> {
         }
         Err(error) => note(Fault::from(error)),
     }
-    match args.action.unwrap_or(Action::List { all: false }) {
-        Action::List { all } => {
+    match args.action.unwrap_or(Action::List) {
+        Action::List => {
             let mut changes = pool.changes()?;
-            changes.retain(|change| all || !change.applied);
+            changes.retain(|change| args.all || !change.applied);
             if changes.is_empty() && !args.json {
                 note("No change waits to be applied.");
             }
@@ -103,7 +102,13 @@ fn each(
         match act(&id.as_str().into()) {
             Ok(it) => print_as(json, &it, || format!("{done} {}: {}\n", it.id, names(&it.files)))?,
             Err(error) => {
-                note(format!("{id}: {}", Fault::from(error)));
+                let is_conflict =
+                    matches!(error, workspace::Error::Conflict { .. } | workspace::Error::Markers { .. });
+                let resolve = format!(
+                    "The change is kept. To have a child resolve it: rlm_query --from {id} --apply 'Resolve the conflict'"
+                );
+                let fault = Fault::from(error);
+                note(format!("{id}: {}", if is_conflict { fault.with_fix(resolve) } else { fault }));
                 code = ExitCode::FAILURE;
             }
         }

@@ -21,9 +21,6 @@ use crate::base::record::Totals;
 use crate::base::settings::{Settings, Sources};
 use crate::store::{SharedBudget, Store};
 
-/// In a prompt, what follows these words is the output of a check, which the user's hooks have to see.
-const CHECK_OUTPUT: &str = "Make it pass. Its output:\n\n";
-
 /// What Pi made of its directory.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -117,7 +114,7 @@ impl<'a> Pass<'a> {
         let pass = json!({
             "placeholder": placeholder,
             "prompt": prompt.map(|_| dir.join("prompt").to_string_lossy().into_owned()),
-            "checkOutput": CHECK_OUTPUT,
+            "checkOutput": crate::base::checked::BEFORE_OUTPUT,
             "events": dir.join("events").to_string_lossy(),
             "turnLimits": TurnLimits::new(turns, &runner.quota.file),
             "runner": std::process::id(),

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::list::refuse_cycles;
 use super::task::now;
-use super::{Error, Result, Task, TaskList};
+use super::{Error, Result, Status, Task, TaskList};
 use crate::store::TaskRows;
 
 impl TaskList {
@@ -45,6 +45,13 @@ impl TaskList {
     fn take(&self, rows: &TaskRows, mut task: Task, replace: bool) -> Result<bool> {
         task.validate()?;
         let (known, receipts) = (rows.find::<Task>(&task.id)?, std::mem::take(&mut task.receipts));
+        // A line of a plan says nothing of how far its task has come.
+        if let Some(known) =
+            known.clone().filter(|_| !replace && task.created.is_empty() && task.status == Status::Todo)
+        {
+            (task.status, task.response, task.commit) =
+                (known.status, task.response.or(known.response), task.commit.or(known.commit));
+        }
         if task.created.is_empty() {
             task.created = known.as_ref().map_or_else(now, |known| known.created.clone());
         }

@@ -47,10 +47,10 @@ async fn changes(call: &Arc<Call>, id: &str) -> Result<Vec<Change>, Fault> {
     if changes.is_empty() { Err(Fault::new(format!("{id} has no change"))) } else { Ok(changes) }
 }
 
-/// The change that `from` names.
-pub async fn one_change(call: &Arc<Call>, id: &str) -> Result<ChangeRef, Fault> {
+/// The change that `from` names, and the start of the task that it was made for.
+pub async fn one_change(call: &Arc<Call>, id: &str) -> Result<(ChangeRef, String), Fault> {
     match &changes(call, id).await?[..] {
-        [change] => Ok(change.into()),
+        [change] => Ok((change.into(), change.description.clone())),
         _ => Err(Fault::new(format!("{id} has several changes")).with_fix("Give the id of one.")),
     }
 }
@@ -135,20 +135,23 @@ pub async fn discard_unreviewed(call: &Arc<Call>, loser: &Record) -> Result<(), 
     Ok(())
 }
 
-/// `apply: true`. It is a call of `rlm_jobs`, so that the gates see it as they see that.
+/// `apply: true`. It is a call of `rlm_jobs`, so that the gates see it as they see that. A child that has
+/// edited nothing stands for the change that it started from.
 pub async fn apply_own(call: &Arc<Call>, child: &Node) -> Result<(), Fault> {
-    let Some(id) = child.record.lock().change.as_ref().map(|change| change.id.to_string()) else {
-        return Ok(());
-    };
+    let own = child.record.lock().change.as_ref().map(|change| change.id.clone());
+    let id = if own.is_some() { own } else { call.supervisor.isolation.unapplied_start(child).await };
+    let Some(id) = id.map(|id| id.to_string()) else { return Ok(()) };
     let output = match call.can_call("rlm_jobs") {
         true => call.through_gates("rlm_jobs", json!({ "action": "apply", "id": id }), false).await?,
         false => apply(call, &id, false).await?,
     };
     if output.is_error {
-        Err(Fault::new(format!("The change is kept, but was not applied. {}", output.text)))
-    } else {
-        Ok(())
+        return Err(Fault::new("The change is kept, but was not applied").with_fix(output.text));
     }
+    if child.record.lock().change.is_none() {
+        child.record.lock().change = serde_json::from_value(output.structured["changes"][0].clone()).ok();
+    }
+    Ok(())
 }
 
 /// Brings the record of the child that made `change` up to date.

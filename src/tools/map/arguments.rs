@@ -60,14 +60,14 @@ impl Map {
             (
                 self.apply && self.tools != Access::Write,
                 "apply has no changes to apply",
-                r#"Pass tools: "write" too."#,
+                r#"Pass `tools: "write"` too."#,
             ),
             (
                 !self.columns.is_empty() && !self.each,
                 "columns chooses among the fields of records",
-                "Pass each too.",
+                "Pass `each` too.",
             ),
-            (self.each && self.overlap > 0, "With each, no record is sent twice", "Leave out overlap."),
+            (self.each && self.overlap > 0, "With each, no record is sent twice", "Leave out `overlap`."),
             (
                 self.sql.is_some() && self.reduce.is_some(),
                 "sql and reduce both combine the answers",
@@ -76,10 +76,10 @@ impl Map {
             (
                 self.first.is_some() && self.sample.is_some(),
                 "A sample that stops at its first hits projects nothing",
-                "Give first or sample.",
+                "Give `first` or `sample`.",
             ),
             (self.first == Some(0), "`first` must be at least 1", "Leave it out to map everything."),
-            (self.sample == Some(0), "`sample` must be at least 1", "Use dry_run to spend nothing."),
+            (self.sample == Some(0), "`sample` must be at least 1", "Use `dry_run` to spend nothing."),
         ];
         let fault = faults.into_iter().find(|(holds, ..)| *holds);
         fault.map_or(Ok(()), |(_, cause, fix)| Err(Fault::new(cause).with_fix(fix)))

@@ -184,7 +184,11 @@ impl Mapping {
         outcome.notes.extend(self.about_the_rest(progress, projected, outcome.failure.as_ref()));
         let has_answer = !outcome.answer.is_empty() || self.sql.is_some();
         let format = reading.is_worth_telling().then(|| reading.formats());
-        let preview = results.preview(&node.id, progress, self.plan.noun(), format, !has_answer);
+        let about_changes = match self.call.shell_call {
+            Some(_) => "`ypi jobs` lists them".to_owned(),
+            None => format!("rlm_jobs diff or apply {}", node.id),
+        };
+        let preview = results.preview(&about_changes, progress, self.plan.noun(), format, !has_answer);
         outcome.map = Some(MapResult { preview, has_rows: self.sql.is_some(), projected });
         drop(reading);
         supervisor.tree.leave(node, outcome)

@@ -232,7 +232,7 @@ fn peek(mut files: Files, plan: &Plan) -> Result<(Vec<Unit>, Items), Fault> {
                 "The columns are: {}.",
                 fields.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
             ),
-            _ => "These records have no fields. If they are a table's rows, give header.".to_owned(),
+            _ => "These records have no fields. If they are a table's rows, give `header`.".to_owned(),
         };
         return Err(Fault::new(format!("There is no column {missing:?}")).with_fix(fix));
     }
@@ -268,7 +268,7 @@ async fn afford(
             );
             Err(Fault::new(format!("{exceeded}, a low estimate of the map's input alone ({size}). Nothing was spent"))
                 .with_fix(format!(
-                    "Narrow it with match, or choose a cheaper model. Raising {} would let it start, and sample projects the whole cost.",
+                    "Narrow it with `match`, or choose a cheaper model. Raising {} would let it start, and `sample` projects the whole cost.",
                     exceeded.raised()
                 )))
         }

@@ -10,7 +10,6 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::agents::Failure;
 use crate::base::fault::Fault;
-use crate::base::ids::ChildId;
 use crate::base::record::{ChangeRef, Progress, Status};
 use crate::text::{plural, shorten};
 
@@ -193,7 +192,7 @@ impl Results {
     /// The counts and the failures come first, so that a cut never hides them.
     pub fn preview(
         &self,
-        id: &ChildId,
+        about_changes: &str,
         progress: Progress,
         noun: &str,
         format: Option<String>,
@@ -219,10 +218,9 @@ impl Results {
         match self.changes {
             [0, 0] => {}
             [applied, 0] => parts.push(format!("{} applied.", plural(applied, "change"))),
-            [applied, left] => parts.push(format!(
-                "{} applied, {left} not: rlm_jobs diff or apply {id}.",
-                plural(applied, "change")
-            )),
+            [applied, left] => {
+                parts.push(format!("{} applied, {left} not: {about_changes}.", plural(applied, "change")))
+            }
         }
         parts.extend(self.failures.show("Failed"));
         parts.extend(self.skipped.show("Skipped"));

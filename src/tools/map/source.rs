@@ -50,7 +50,7 @@ pub(super) async fn source(call: &Arc<Call>, map: &Map) -> Result<Opened, Fault>
             }
             let path = top_context(call).ok_or_else(|| {
                 Fault::new("There is nothing to map over: this agent has no $CONTEXT")
-                    .with_fix("Give file, glob or items.")
+                    .with_fix("Give `file`, `glob` or `items`.")
             })?;
             file_source(call, path.clone(), path.to_string_lossy().into_owned(), "$CONTEXT").await
         }

@@ -103,8 +103,9 @@ async fn decide(call: &Arc<Call>, group: &Node, ended: Vec<Arc<Outcome>>) -> Out
             .map(|record| record.status)
             .find(|status| *status != Status::Failed)
             .unwrap_or(Status::Failed);
-        let fault = Fault::new(format!("None of {tried} passed the check"))
-            .with_fix("Their changes are kept. Resume the best one.");
+        let fault = Fault::new(format!("None of {tried} passed the check")).with_fix(
+            "Their changes are kept. To go on with the best one, give a new child its id as `from`.",
+        );
         let failure = group.scope.ended().unwrap_or(Failure { status, fault });
         let (notes, attempts) = (ended.iter().map(line).collect(), Some(Attempts { winner: None, all }));
         return Outcome { failure: Some(failure), notes, attempts, ..Outcome::default() };

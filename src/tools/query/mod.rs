@@ -16,7 +16,7 @@ use super::jobs::changes::one_change;
 use crate::agents::{Child, ChildSpec, Context, Finished, INLINE_BYTES, Job, Outcome};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
-use crate::base::record::Access;
+use crate::base::record::{Access, Check, CheckState};
 use crate::base::threads::blocking;
 use crate::base::tool_output::ToolOutput;
 use crate::text::schema::Schema;
@@ -52,13 +52,13 @@ impl Query {
         require_prompt(&self.prompt)?;
         let (attempts, is_resumed) = (self.attempts.unwrap_or(1), self.resume.is_some());
         let faults = [
-            (is_resumed && self.fork, "fork and resume cannot be used together", "Leave out fork."),
+            (is_resumed && self.fork, "fork and resume cannot be used together", "Leave out `fork`."),
             (
                 is_resumed && self.from.is_some(),
                 "A resumed child goes on from its own change",
-                "Give from or resume.",
+                "Give `from` or `resume`.",
             ),
-            (is_resumed && attempts > 1, "A resumed child is one attempt", "Pass its id as from instead."),
+            (is_resumed && attempts > 1, "A resumed child is one attempt", "Pass its id as `from` instead."),
             (
                 !(1..=MOST_ATTEMPTS).contains(&attempts),
                 "attempts must be from 1 to 64",
@@ -67,7 +67,7 @@ impl Query {
             (
                 attempts > 1 && self.check.is_none(),
                 "attempts needs a check that tells which one has won",
-                "Pass check too.",
+                "Pass `check` too.",
             ),
             (self.check.as_ref().is_some_and(|it| it.trim().is_empty()), "check is blank", "Give a command."),
         ];
@@ -85,7 +85,7 @@ fn context_of(resumed: &Finished) -> Result<Option<Arc<Context>>, Fault> {
         return Ok(resumed.context.clone());
     }
     Err(Fault::new(format!("The context of {} is no longer held", record.id))
-        .with_fix("Pass context or context_file again."))
+        .with_fix("Pass `context` or `context_file` again."))
 }
 
 pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
@@ -103,12 +103,16 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     let asked_model = query.model.or(earlier.map(|record| record.model.clone())).or_else(defined_model);
     let model =
         call.model(asked_model, resumed.as_ref().and_then(|resumed| resumed.thinking.clone())).await?;
+    let needs_writing = query.apply || query.check.is_some();
     let tool_set = call.tool_set(
-        query.tools.or(earlier.map(|record| record.access)),
+        query.tools.or(earlier.map(|record| record.access)).or(needs_writing.then_some(Access::Write)),
         definition.as_ref().and_then(|it| it.tools.as_deref()),
     );
-    let earlier_check =
-        earlier.and_then(|record| record.check.as_ref()).filter(|_| tool_set.access == Access::Write);
+    // A child that cannot write may be asked about work that has not passed, but that work may not be applied.
+    let is_due = |check: &&Check| {
+        tool_set.access == Access::Write || (query.apply && check.state != CheckState::Passed)
+    };
+    let earlier_check = earlier.and_then(|record| record.check.as_ref()).filter(is_due);
     let check = query
         .check
         .or(earlier_check.map(|check| check.command.clone()).filter(|command| !command.is_empty()));
@@ -119,15 +123,21 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     }
     let from = OptionFuture::from(query.from.as_deref().map(|id| one_change(call, id))).await.transpose()?;
     let edited = earlier.filter(|record| record.change.as_ref().is_some_and(|change| !change.applied));
+    let from = match earlier.and_then(|record| record.from.as_ref()).filter(|_| edited.is_none()) {
+        Some(id) if earlier.is_some_and(|record| record.change.is_none()) => {
+            one_change(call, id.as_str()).await.ok()
+        }
+        _ => from,
+    };
     if let Some(record) = edited.filter(|_| tool_set.access != Access::None && !tool_set.isolated) {
         return Err(Fault::new(format!("{} would not see its own change without a workspace", record.id))
-            .with_fix(r#"Resume it with tools: "write", or apply or discard the change first."#));
+            .with_fix(r#"Resume it with `tools: "write"`, or apply or discard the change first."#));
     }
     let wants_own = query.context_file.as_ref().is_some_and(|file| names_own_context(call, file));
     let file = query.context_file.filter(|_| !wants_own);
     let mut context_name = file.clone();
     let mut given = call.scope.within(given_context(call, query.context, file)).await??;
-    if let Some(change) = from.as_ref().filter(|_| given.is_none() && !wants_own) {
+    if let Some((change, _)) = from.as_ref().filter(|_| given.is_none() && !wants_own && resumed.is_none()) {
         let patch = change.patch_file.clone();
         given = Some(call.scope.within(copy_of(call, patch, Origin::Pipe)).await??);
         context_name = Some(change.id.to_string());
@@ -147,7 +157,7 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
             context.bytes,
             model.name()
         );
-        return Err(Fault::new(cause).with_fix(r#"Use rlm_map, or tools: "read"."#));
+        return Err(Fault::new(cause).with_fix(r#"Use rlm_map, or `tools: "read"`."#));
     }
     let spec = ChildSpec {
         inherited: call.inherited(query.fork, &model, tool_set.access),

@@ -10,6 +10,8 @@ use crate::text::plural;
 
 /// How many ids a cell lists.
 const SHOWN: usize = 4;
+/// How much of the end of a failed check's output the table of results has.
+const OUTPUT_LINES: usize = 5;
 const NOT_STARTED_SHOWN: usize = 20;
 
 pub fn short(commit: &Option<String>) -> String {
@@ -135,7 +137,11 @@ pub fn results(reports: &[Report], waiting: &[&Task], all: &[Task]) -> String {
     let mut lines = table(["ID", "RESULT", "COMMIT", "COST", "TIME", "TASK"], reports.iter().map(row));
     for (line, Report { receipt, .. }) in lines.iter_mut().skip(1).zip(reports) {
         let kept = receipt.change.iter().map(|id| format!("Its work is kept: ypi jobs diff {id}"));
-        line.extend(receipt.error.iter().cloned().chain(kept).map(|note| indented(&note)));
+        let failed =
+            receipt.checks.last().filter(|check| !check.passed() && receipt.outcome != AttemptEnd::Landed);
+        let output = failed.map(|check| check.output.trim_end().lines().collect::<Vec<_>>());
+        let ending = output.map(|lines| lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
+        line.extend(receipt.error.iter().cloned().chain(ending).chain(kept).map(|note| indented(&note)));
     }
     let count = |outcome| reports.iter().filter(|report| report.receipt.outcome == outcome).count();
     let rest = [
