@@ -267,6 +267,17 @@ fn each_format_has_its_own_records() {
                 [3, { "id": "1", "text": "a\n\"b\"" }], [6, { "id": "2", "text": "" }], [7, { "id": "3", "text": "c" }]
             ]),
         ),
+        (
+            "a.csv",
+            "Export, May\nid,via,text\n1,web,a\n",
+            json!([[3, { "id": "1", "via": "web", "text": "a" }]]),
+        ),
+        (
+            "a.csv",
+            "1,email\n2,email\n",
+            json!([[1, { "column_1": "1", "column_2": "email" }], [2, { "column_1": "2", "column_2": "email" }]]),
+        ),
+        ("a.json", "[\n{\"a\": NaN},\n{\"a\": 1}\n]", json!([[2, "{\"a\": NaN}"], [3, { "a": 1 }]])),
         ("a.csv", "id;id;\n1;2;\n", json!([[2, { "id": "1", "id_2": "2" }]])),
         (
             "a.csv",

@@ -1,7 +1,7 @@
 /** A child as a Pi session in this process. It loads nothing from disk: all that it has is the top agent's. */
 
 import { readFile } from "node:fs/promises";
-import type { AssistantMessage, Context, ImageContent, Message, ToolResultMessage } from "@earendil-works/pi-ai";
+import type { AssistantMessage, ImageContent, Message, ToolResultMessage } from "@earendil-works/pi-ai";
 import { contentText } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Handles } from "./handles.ts";
@@ -10,7 +10,7 @@ import type { Meter } from "./meter.ts";
 import type { Models } from "./models.ts";
 import type * as P from "./protocol.d.ts";
 import { isNested, type RunningCall, type Tools } from "./tools.ts";
-import { type Inherited, isAnswer, SECTION, UNMETERED } from "./top-agent.ts";
+import { type Exchange, type Inherited, isAnswer, SECTION, UNMETERED } from "./top-agent.ts";
 
 type Parts = Handles<"pi" | "ctx" | "core" | "internals" | "reportUnsupported"> & {
   top: Inherited;
@@ -31,8 +31,7 @@ const LOCAL_TOOLS: Record<string, () => Pi.ExtensionFactory> = {
 const OWN_SECTIONS = [SECTION, "codemode"];
 
 export class Child {
-  /** The conversation as of its latest request. */
-  conversation?: Context;
+  latest?: Exchange;
   requests = 0;
   private session?: Pi.AgentSession;
   /** The start of its first message, until that is sent. */
@@ -53,7 +52,8 @@ export class Child {
     this.id = id;
   }
 
-  async open(setup: P.Setup, via: RunningCall, forked: Message[]): Promise<void> {
+  async open(setup: P.Setup, via: RunningCall, parents?: Exchange): Promise<void> {
+    const [forked, parentsAnswer] = [parents?.context.messages ?? [], parents?.answer];
     const { ctx, top, models, meter, reportUnsupported } = this.parts;
     const { cwd } = ctx;
     const sessionManager = setup.transcript
@@ -61,11 +61,17 @@ export class Child {
       : Pi.SessionManager.inMemory(cwd);
     for (const message of forked) sessionManager.appendMessage(message);
     let requestedSinceAnswer = false;
-    const modelRuntime = meter.runtimeFor(this.id, (_, context, options) => {
-      requestedSinceAnswer = true;
-      this.requests += 1;
-      if (options?.sessionId === sessionManager.getSessionId()) this.conversation = context;
-    });
+    const modelRuntime = meter.runtimeFor(
+      this.id,
+      (_, context, options) => {
+        requestedSinceAnswer = true;
+        this.requests += 1;
+        if (options?.sessionId === sessionManager.getSessionId()) this.latest = { context };
+      },
+      // The parent's answer holds the provider's count of all that a fork starts with.
+      (messages) =>
+        parentsAnswer && startsWith(messages, forked) ? messages.toSpliced(forked.length, 0, parentsAnswer) : messages,
+    );
     const localTools = setup.declared.filter((name) => name in LOCAL_TOOLS);
     this.scripts = localTools.includes("codemode");
     if (this.scripts) addScriptWorkers(1);
@@ -105,6 +111,7 @@ export class Child {
       }
       if (event.type === "message_end" && event.message.role === "assistant") {
         this.answers.push(event.message);
+        if (this.latest) this.latest.answer = event.message;
         if (isAnswer(event.message) && !requestedSinceAnswer) {
           reportUnsupported(UNMETERED);
           this.abort();
@@ -290,9 +297,12 @@ export class Child {
  * right after the parent's conversation. Once that has been compacted, this gives nothing.
  */
 function withParentsPrompt(messages: Messages, forked: Message[]): Messages | undefined {
-  const isIntact =
-    forked.length > 0 && forked.every(({ timestamp }, index) => messages[index]?.timestamp === timestamp);
-  return isIntact ? messages.filter(({ role }, index) => role !== "system" || index !== forked.length) : undefined;
+  if (!startsWith(messages, forked)) return undefined;
+  return messages.filter(({ role }, index) => role !== "system" || index !== forked.length);
+}
+
+function startsWith(messages: Messages, forked: Message[]): boolean {
+  return forked.length > 0 && forked.every(({ timestamp }, index) => messages[index]?.timestamp === timestamp);
 }
 
 /** Bedrock rejects a conversation that has tool calls but declares no tools. */

@@ -39,8 +39,8 @@ export function createHost(handles: Handles, top: Inherited, gates: Gates): Host
     const child = (!setup && children.get(id)) || new Child(id, { ...handles, top, hooks, models, meter, tools });
     if (setup) {
       children.set(id, child);
-      const forked = setup.fork === "top" ? top.request?.context : children.get(setup.fork ?? "")?.conversation;
-      await child.open(setup, delegation.runningCall(setup.call), forked?.messages ?? []);
+      const forked = setup.fork === "top" ? top.request : children.get(setup.fork ?? "")?.latest;
+      await child.open(setup, delegation.runningCall(setup.call), forked);
     }
     return child.turn(message);
   }

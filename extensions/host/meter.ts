@@ -1,6 +1,11 @@
 /** Sends a model request between the addon's `reserve` and `settle`, with the user's hooks on it. */
 
-import type { AssistantMessage, AssistantMessageEventStream, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import type {
+  AssistantMessage,
+  AssistantMessageEventStream,
+  Message,
+  SimpleStreamOptions,
+} from "@earendil-works/pi-ai";
 import { contentText, createAssistantMessageEventStream } from "@earendil-works/pi-ai";
 import type { ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { cacheOptions, markShared } from "./cache.ts";
@@ -31,6 +36,8 @@ type Request = Required<Parameters<Stream>>;
 type Output = { stream: AssistantMessageEventStream; started?: boolean };
 /** With `outgrown`, a cut-off answer is not asked for again here, because the addon decides when. */
 export type MeteredOptions = SimpleStreamOptions & { outgrown?: number | null };
+/** The messages by which a request's size is judged, if not those that it sends. */
+type Sized = (messages: Message[]) => Message[];
 type RequestHooks = SimpleStreamOptions & { transformHeaders?: unknown };
 
 export function endStream(stream: AssistantMessageEventStream, message: AssistantMessage): AssistantMessageEventStream {
@@ -54,13 +61,13 @@ export class Meter {
   }
 
   /** A model runtime whose requests are all charged to `agent`. */
-  runtimeFor(agent: string, onRequest?: (...request: Request) => void): ModelRuntime {
+  runtimeFor(agent: string, onRequest?: (...request: Request) => void, sized?: Sized): ModelRuntime {
     const { internals, reportUnsupported } = this.parts;
     const send: Stream = (model, context, options = {}) => {
       onRequest?.(model, context, options);
       const stream = createAssistantMessageEventStream();
       // Nobody watches a child write, so only the top agent's stream carries more than its last event.
-      this.send(agent, [model, context, options], agent === "top" ? { stream } : undefined)
+      this.send(agent, [model, context, options], agent === "top" ? { stream } : undefined, sized)
         .catch((error) => assistantMessage(model, { stopReason: "error", errorMessage: String(error) }))
         .then((message) => endStream(stream, message));
       return stream;
@@ -96,7 +103,12 @@ export class Meter {
     };
   }
 
-  private async send(agent: string, [model, context, options]: Request, out?: Output): Promise<AssistantMessage> {
+  private async send(
+    agent: string,
+    [model, context, options]: Request,
+    out?: Output,
+    sized?: Sized,
+  ): Promise<AssistantMessage> {
     const { core, models, top } = this.parts;
     const hooks: RequestHooks | undefined = out ? options : top.request?.options;
     if (!hooks) throw new Error("pi-recursive cannot see the top agent's requests, so it cannot apply their hooks");
@@ -104,7 +116,12 @@ export class Meter {
     // Pi tells Copilot that the user began any request that ends with a prompt, and Copilot charges for those.
     const isByAgent = model.provider === "github-copilot" && agent !== "top";
     const headers = isByAgent ? { ...options.headers, "X-Initiator": "agent" } : options.headers;
-    const request = models.request(model, context, options, await models.slotsOf(model));
+    const request = models.request(
+      model,
+      { ...context, messages: sized?.(context.messages) ?? context.messages },
+      options,
+      await models.slotsOf(model),
+    );
     const name = `${model.provider}/${model.id}`;
     let cutOff: AssistantMessage | undefined;
     const given = (options as MeteredOptions).outgrown;

@@ -29,8 +29,7 @@ const SEARCH: Record<string, (path: string, pattern: string) => string> = {
   find: (path, pattern) => `find ${path} -name ${pattern}`,
   ls: (path) => `ls ${path}`,
 };
-const DEFAULT_TIMEOUT =
-  "[rlm: That is the limit for a command that names no timeout (RLM_COMMAND_TIMEOUT).";
+const DEFAULT_TIMEOUT = "[rlm: That is the limit for a command that names no timeout (RLM_COMMAND_TIMEOUT).";
 /** How long another extension's shell may take to show that it runs here. */
 const TRIAL_SECONDS = 10;
 /** Lets a killed command hand over its output, without waiting for a gate that is still asking. */
@@ -279,7 +278,9 @@ export class Tools {
       const advice = call?.onExit ? "" : " If it needs longer, pass timeout.";
       // Pi throws the output of a command that timed out.
       const result = await running.catch(({ message }: Error) =>
-        errorResult(timeout && /timed out/.test(message.slice(-500)) ? `${message}\n${DEFAULT_TIMEOUT}${advice}]` : message),
+        errorResult(
+          timeout && /timed out/.test(message.slice(-500)) ? `${message}\n${DEFAULT_TIMEOUT}${advice}]` : message,
+        ),
       );
       const exitCode = (result.structuredContent as { exit_code?: number } | undefined)?.exit_code ?? null;
       // Another extension's shell may give no code.

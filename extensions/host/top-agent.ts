@@ -1,6 +1,6 @@
 /** Intercepts the requests of the agent that the user talks to, and keeps what its children inherit from it. */
 
-import type { Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
+import type { AssistantMessage, Context, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import type { Handles } from "./handles.ts";
 import type { Stream } from "./internals.ts";
@@ -14,6 +14,12 @@ export function isAnswer(message: Pi.MessageEndEvent["message"]): boolean {
   return message.role === "assistant" && message.stopReason !== "error" && message.stopReason !== "aborted";
 }
 
+/** An agent's latest request, and the answer to it once there is one. */
+export interface Exchange {
+  context: Context;
+  answer?: AssistantMessage;
+}
+
 type Parts = Handles<"pi" | "ctx" | "core" | "needs" | "internals" | "reportUnsupported">;
 
 /** What other parts may read of the top agent. */
@@ -21,7 +27,7 @@ export type Inherited = Readonly<Pick<TopAgent, "request" | "requests" | "prompt
 
 export class TopAgent {
   /** Its latest request: the conversation, and the options that carry the user's hooks. */
-  request?: { context: Context; options: SimpleStreamOptions };
+  request?: Exchange & { options: SimpleStreamOptions };
   /** What its system prompt is built from. */
   prompt?: Pi.BuildSystemPromptOptions;
   /** How many requests and prompts it has had. */
@@ -77,6 +83,8 @@ export class TopAgent {
   /** An answer to a request that was not intercepted shows that Pi has another way to send them. */
   checkAnswer(message: Pi.MessageEndEvent["message"]): void {
     if (isAnswer(message) && !this.requestedSinceAnswer) this.parts.reportUnsupported(UNMETERED);
-    if (message.role === "assistant") this.requestedSinceAnswer = false;
+    if (message.role !== "assistant") return;
+    this.requestedSinceAnswer = false;
+    if (this.request) this.request.answer = message;
   }
 }

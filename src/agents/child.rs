@@ -13,7 +13,7 @@ use super::host::{Command, Handle, Reply, Setup, Stop};
 use super::isolation::AgentFiles;
 use super::outcome::{Failure, Outcome};
 use super::tool_set::ToolSet;
-use super::{Definition, Node, Race, Scope, Supervisor, check};
+use super::{Definition, Node, Race, Scope, Supervisor, check, stall};
 use crate::base::fault::Fault;
 use crate::base::ids::ChildId;
 use crate::base::record::{Access, ChangeRef, Check, CheckState, Record, now_ms};
@@ -240,7 +240,9 @@ impl Child {
             if let (None, Some(command)) = (&message, &spec.check) {
                 message = self.check(command, &mut feedbacks).await?;
             }
-            let Some(message) = message else { return Ok(()) };
+            let Some(message) = message else {
+                return stall::wrapped_up(node).filter(|_| spec.check.is_none()).map_or(Ok(()), Err);
+            };
             outcome.value = None;
             reply = self.turn(None, message).await?;
         }
@@ -305,9 +307,6 @@ impl Child {
         }
         outcome.notes.extend(supervisor.isolation.capture(node).await?);
         outcome.add_changes_beneath(supervisor.tree.changes_beneath(node));
-        if let Some(what) = node.stall.lock().short_of.filter(|_| outcome.failure.is_none()) {
-            outcome.notes.push(format!("It was told to wrap up, because its {what} was nearly used up, so its work may be incomplete."));
-        }
         let own = node.record.lock().change.as_ref().map(|change| change.id.clone());
         if let Some(first) = supervisor
             .isolation

@@ -92,7 +92,8 @@ impl Definitions {
         if let Some(found) = usable.iter().find(|definition| definition.name == name) {
             return Ok(found.clone());
         }
-        let broken = self.0.read().iter().rfind(|(own, _)| own == name).map(|(_, broken)| broken.clone());
+        let is_meant = |(own, parsed): &&Parsed| own == name || (usable.is_empty() && parsed.is_err());
+        let broken = self.0.read().iter().rfind(is_meant).map(|(_, broken)| broken.clone());
         let fix = match usable.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ") {
             none if none.is_empty() => {
                 "None is defined in ~/.pi/agent/agents/ or .pi/agents/, so leave out agent.".to_owned()

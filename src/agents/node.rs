@@ -103,7 +103,7 @@ pub struct Node {
     pub prefixes: Mutex<Vec<Prefix>>,
     /// Whether its requests read what earlier ones have cached: its own, or as a fork its parent's.
     pub reads_cache: bool,
-    /// The least that had to be free for its latest request, and what that cost.
+    /// The least that has to be free for its next request, and what that will probably cost.
     pub last_request: Mutex<(Usd, Usd)>,
     pub stall: Mutex<Stall>,
     pub labels: Labels,

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{Node, Supervisor};
+use super::{Failure, Node, Supervisor};
 use crate::base::checked::without_varying_parts;
 use crate::base::fault::Fault;
+use crate::base::record::Status;
 use crate::text::shorten;
 
 const WARNED_AT: u32 = 3;
@@ -33,7 +34,7 @@ pub struct Stall {
     failures: HashMap<blake3::Hash, u32>,
     last_turn: Option<Instant>,
     /// What the child has been told that it is running out of.
-    pub short_of: Option<&'static str>,
+    pub short_of: Option<Status>,
 }
 
 impl Stall {
@@ -60,6 +61,24 @@ impl Stall {
     }
 }
 
+fn resource(status: Status) -> &'static str {
+    if status == Status::Timeout { "time" } else { "budget" }
+}
+
+/// How a child ends that has been told to wrap up, unless a check shows that its work is done.
+pub fn wrapped_up(node: &Node) -> Option<Failure> {
+    let status = node.stall.lock().short_of?;
+    let (start, variable) =
+        if status == Status::Timeout { ("Timeout", "RLM_TIMEOUT") } else { ("Budget", "RLM_BUDGET") };
+    let cause =
+        format!("{start} exceeded, or nearly: the child was told to wrap up, so its work may be incomplete");
+    Some(Failure {
+        status,
+        fault: Fault::new(cause)
+            .with_fix(format!("It needs more {} ({variable}) to go on.", resource(status))),
+    })
+}
+
 fn is_short_of_time(node: &Node, turn: Duration) -> bool {
     let margin = |allowed: Duration| allowed.mul_f64(LAST_PART).max(turn * 2).min(allowed / 2);
     node.scope.deadline.is_some_and(|(at, allowed)| at - Instant::now() < margin(allowed))
@@ -79,11 +98,15 @@ pub fn after_turn(supervisor: &Supervisor, node: &Node, calls: &[ToolCallEnd]) -
         node.fail(Fault::new(cause).with_fix("Try again with a hint, or do that part yourself."));
         return None;
     }
-    let short_of =
-        [(is_short_of_time(node, turn), "time"), (supervisor.meter.is_short_of_budget(node), "budget")];
-    if let Some((_, what)) = short_of.into_iter().find(|(is_short, _)| *is_short && stall.short_of.is_none())
+    let short_of = [
+        (is_short_of_time(node, turn), Status::Timeout),
+        (supervisor.meter.is_short_of_budget(node), Status::Budget),
+    ];
+    if let Some((_, status)) =
+        short_of.into_iter().find(|(is_short, _)| *is_short && stall.short_of.is_none())
     {
-        stall.short_of = Some(what);
+        stall.short_of = Some(status);
+        let what = resource(status);
         return Some(format!(
             "<rlm>Your {what} is nearly used up. Wrap up now, with no further tool call: say what is done, what you \
              have found, and what is left.</rlm>"

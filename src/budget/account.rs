@@ -80,7 +80,14 @@ impl Account {
             let Some(cap) = state.caps[limit] else { continue };
             let (used, needed) = (state.used(limit), demand[limit]);
             if used.saturating_add(needed) > cap {
-                return Fit::Never(Exceeded { limit, cap, used, needed, by_default: self.defaults });
+                return Fit::Never(Exceeded {
+                    limit,
+                    cap,
+                    used,
+                    needed,
+                    for_others: 0,
+                    by_default: self.defaults,
+                });
             }
             if needed > cap.saturating_sub(used + state.held(limit)) {
                 fit = Fit::Later;

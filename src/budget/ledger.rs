@@ -44,6 +44,8 @@ pub struct Ledger {
     settled: Notify,
     /// How many requests the running children and maps would like to have in flight.
     expected: AtomicU64,
+    /// The most that there have been since there were none.
+    most_expected: AtomicU64,
 }
 
 /// Tells the ledger, for as long as it lives, that some work will have requests in flight.
@@ -111,13 +113,26 @@ impl Ledger {
     pub fn new(settings: &Settings, saved: Saved) -> Arc<Self> {
         let session = Account::new(None, chosen_caps(settings), false);
         let prompt = Mutex::new(Account::new(Some(&session), default_caps(settings), true));
-        let (deciding, is_save_due, settled, expected) = Default::default();
+        let (deciding, is_save_due, settled, expected, most_expected) = Default::default();
         let runtime = Handle::current();
-        Arc::new(Self { session, prompt, deciding, saved, is_save_due, runtime, settled, expected })
+        Arc::new(Self {
+            session,
+            prompt,
+            deciding,
+            saved,
+            is_save_due,
+            runtime,
+            settled,
+            expected,
+            most_expected,
+        })
     }
 
     pub fn expect(self: &Arc<Self>, requests: u64) -> ExpectedRequests {
-        self.expected.fetch_add(requests, Ordering::Relaxed);
+        match self.expected.fetch_add(requests, Ordering::Relaxed) {
+            0 => self.most_expected.store(requests, Ordering::Relaxed),
+            before => drop(self.most_expected.fetch_max(before + requests, Ordering::Relaxed)),
+        }
         ExpectedRequests(self.clone(), requests)
     }
 
@@ -174,12 +189,12 @@ impl Ledger {
     pub async fn reserve(
         self: &Arc<Self>,
         account: &Arc<Account>,
-        quote: Quote,
+        quote: impl Fn() -> Quote,
         concurrency: usize,
     ) -> Result<Reservation, Refusal> {
         loop {
             let settled = self.settled.notified();
-            let (ledger, account) = (self.clone(), account.clone());
+            let (ledger, account, quote) = (self.clone(), account.clone(), quote());
             let rivals = self.expected().clamp(1, concurrency as u64);
             if let Some(reservation) = self.decide(move || ledger.grant(account, quote, rivals)).await?? {
                 if matches!(self.saved, Saved::InFile(_)) {
@@ -203,12 +218,17 @@ impl Ledger {
         rivals: u64,
     ) -> Result<Option<Reservation>, Refusal> {
         let OutputCaps { wanted, enough, least } = quote.caps;
-        Self::afford(&account, demand(&quote, least), quote.billing)?;
+        let likely = Quote { input_tokens: quote.likely_input_tokens, ..quote };
+        let mut afforded = Self::afford(&account, demand(&quote, least), quote.billing);
+        if let Err(Refusal::Exceeded(exceeded)) = &mut afforded {
+            let others = self.most_expected.load(Ordering::Relaxed).saturating_sub(1);
+            exceeded.for_others = demand(&likely, enough)[exceeded.limit].saturating_mul(others);
+        }
+        afforded?;
         let shares = [Limit::Budget, Limit::Tokens].map(|limit| {
             let left = account.left(limit, quote.billing).map_or(u64::MAX, |(left, _)| left);
             (limit, (left as f64 * SHARE / rivals as f64) as u64)
         });
-        let likely = Quote { input_tokens: quote.likely_input_tokens, ..quote };
         let is_fair = |cap| shares.iter().all(|&(limit, share)| demand(&likely, cap)[limit] <= share);
         let fair = highest(enough.max(least), wanted, is_fair);
         let fit = |account: &Account, cap| account.fit(demand(&quote, cap), quote.billing);

@@ -83,6 +83,8 @@ pub struct Exceeded {
     pub cap: u64,
     pub used: u64,
     pub needed: u64,
+    /// What one request each will probably cost the work that runs beside it.
+    pub for_others: u64,
     /// Whether the user left this limit at its default.
     pub by_default: bool,
 }
@@ -114,7 +116,8 @@ impl fmt::Display for Exceeded {
 impl Exceeded {
     /// The limit's variable, with the value that would make the work fit.
     pub fn raised(&self) -> String {
-        let (name, total) = (self.limit.variable(), self.used.saturating_add(self.needed));
+        let (name, total) =
+            (self.limit.variable(), self.used.saturating_add(self.needed).saturating_add(self.for_others));
         match self.limit {
             Limit::Budget => {
                 format!("{name} to at least {:.2}", Usd::from((Usd(total).dollars() * 100.0).ceil() / 100.0))

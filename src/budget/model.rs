@@ -133,6 +133,11 @@ impl Model {
             .min(per_token(self.base_rates().input - self.base_rates().cache_read).times(tokens))
     }
 
+    /// The price of `tokens` input tokens that are in the cache, where there is one.
+    pub fn cached_input_cost(&self, tokens: u64) -> Usd {
+        Usd(self.input_cost(tokens).0.saturating_sub(self.cache_read_saving(tokens).0))
+    }
+
     pub fn charges_for_cache_writes(&self) -> bool {
         self.base_rates().cache_write > self.base_rates().input
     }

@@ -56,6 +56,8 @@ static USED_UP: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 static QUOTA: LazyLock<Regex> = LazyLock::new(|| pattern("quota|billing"));
+/// Google calls its rate limits quotas too.
+static BRIEF_QUOTA: LazyLock<Regex> = LazyLock::new(|| pattern("per.?min|has been exhausted"));
 static NAMED_WAIT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?:again|retry|resets?) (?:in|after) ~?((?:[0-9.]+ ?(?:ms|[dhms][a-z]*) ?)+)")
 });
@@ -67,9 +69,9 @@ pub fn named_wait(error: &str) -> Option<Duration> {
     humantime::parse_duration(found[1].to_lowercase().trim()).ok().map(|wait| wait.min(WEEK))
 }
 
-/// A duration such as `6m0s`, or the time until a moment in RFC 3339.
+/// A duration such as `6m0s`, or the time until a moment in RFC 3339 or in HTTP's form.
 fn time_until(text: &str) -> Option<Duration> {
-    let moment = || humantime::parse_rfc3339(text).ok();
+    let moment = || humantime::parse_rfc3339(text).ok().or_else(|| httpdate::parse_http_date(text).ok());
     let left = |moment: SystemTime| moment.duration_since(SystemTime::now()).unwrap_or_default();
     humantime::parse_duration(text).ok().or_else(|| moment().map(left))
 }
@@ -83,6 +85,7 @@ impl Response {
     pub fn wait(&self, error: &str) -> Option<Duration> {
         let seconds = self.number("retry-after-ms").map(|ms| ms / 1000.0).or(self.number("retry-after"));
         let day = |seconds: f64| Duration::from_secs_f64(seconds.clamp(0.0, 86_400.0));
+        let seconds = seconds.or_else(|| Some(time_until(self.headers.get("retry-after")?)?.as_secs_f64()));
         seconds.map(day).or_else(|| named_wait(error))
     }
 
@@ -102,7 +105,8 @@ impl Response {
     /// `error` is that of a request which ended before the model wrote anything.
     pub fn pushback(&self, error: &str) -> Option<Pushback> {
         let is_told_by_text = self.status < 300;
-        let is_lasting = USED_UP.is_match(error) || (QUOTA.is_match(error) && self.wait(error).is_none());
+        let is_lasting = USED_UP.is_match(error)
+            || (QUOTA.is_match(error) && !BRIEF_QUOTA.is_match(error) && self.wait(error).is_none());
         // After a 504, the model may still have worked, and billed.
         if matches!(self.status, 502 | 503 | 529) || (is_told_by_text && OUTAGE.is_match(error)) {
             return Some(Pushback::Outage);
@@ -130,6 +134,9 @@ mod tests {
             ["Try again in ~42 min.", "Please retry in 6m30s", "try again in 1.5s.", "Try again later"];
         let waits = errors.map(|error| named_wait(error).map(|wait| wait.as_millis()));
         assert_eq!(waits, [Some(2_520_000), Some(390_000), Some(1500), None]);
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(100));
+        let response = Response { status: 429, headers: [("retry-after".into(), date)].into() };
+        assert!(response.wait("").is_some_and(|wait| (90..=100).contains(&wait.as_secs())));
     }
 
     #[test]
@@ -140,6 +147,16 @@ mod tests {
             (429, "Slow down", Some(Pushback::RateLimit(Unit::Requests))),
             (0, &format!("{gemini}PerMinute"), Some(Pushback::RateLimit(Unit::Requests))),
             (0, &format!("{gemini}PerDay"), None),
+            (
+                429,
+                "Resource has been exhausted (e.g. check quota).",
+                Some(Pushback::RateLimit(Unit::Requests)),
+            ),
+            (
+                429,
+                "Quota exceeded for requests_per_minute_per_project",
+                Some(Pushback::RateLimit(Unit::Requests)),
+            ),
             (429, "You exceeded your current quota", None),
             (429, "Request too large on tokens per min", Some(Pushback::TooLarge)),
             (200, "rate_limit_exceeded: tokens per min", Some(Pushback::RateLimit(Unit::Tokens))),

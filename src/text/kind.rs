@@ -10,7 +10,7 @@ pub enum NotText {
     #[error("it is {kind}; convert it first, with `{command}`")]
     Document { kind: &'static str, command: &'static str },
     #[error(
-        "it is not UTF-8; convert it first from its encoding, as with `iconv -f WINDOWS-1252 -t UTF-8 FILE`"
+        "it is not UTF-8; convert it first with `iconv -f ENCODING -t UTF-8 FILE`, where ENCODING is its own, such as WINDOWS-1252 or SHIFT_JIS"
     )]
     Encoding,
 }

@@ -178,3 +178,28 @@ for (const [index, model] of Object.values(CATALOGUE).entries()) {
 function answerOf(reply) {
   return typeof reply === "string" ? { text: reply } : reply;
 }
+
+test("forks reserve what their parent has just read by the provider's count", async (t) => {
+  const forks = { calls: [1, 2, 3].map((n) => ["rlm_query", { prompt: `Child ${n}`, fork: true }]) };
+  const w = await world(t, story({ Child: "done", Start: [call("read", { path: "a.txt" }), forks] }), {
+    files: { "a.txt": "Some words that fill a line of this file.\n".repeat(1100) },
+    catalogue: { model: CATALOGUE.anthropic },
+  });
+  const { results } = await w.pi("Start", { RLM_BUDGET: "0.12" });
+  assert.deepEqual(
+    results.slice(1).map(({ structured }) => structured.status),
+    ["ok", "ok", "ok"],
+    results[1].text,
+  );
+});
+
+test("the budget that a refusal names is enough for the siblings too", async (t) => {
+  const ask = (n) => ["rlm_query", { prompt: `Child ${n}`, context_file: `${n}.txt`, tools: "none" }];
+  const files = Object.fromEntries([1, 2, 3, 4].map((n) => [`${n}.txt`, `Words of file ${n}. `.repeat(6000)]));
+  const w = await world(t, story({ Child: "done", Start: { calls: [1, 2, 3, 4].map(ask) } }), { files });
+  const [, needed] = (await w.pi("Start", { RLM_BUDGET: "0.10" })).answer.match(/at least \$([\d.]+\d)/);
+  assert.ok(
+    (await w.pi("Start", { RLM_BUDGET: needed })).results.every(({ isError }) => !isError),
+    needed,
+  );
+});

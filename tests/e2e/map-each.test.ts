@@ -136,7 +136,7 @@ test("what is wrong with a call is found before anything is spent", async (t) =>
     [{ sql: "DELETE FROM results" }, /not read-only/],
     [{ sql: "ATTACH 'x.db' AS x" }, /not read-only/],
     [{ sql: "SELECT 1; DROP TABLE results" }, /Bad sql/],
-    [{ sql: "SELECT sum(text) FROM results" }, /adds up text, but "ticket 0"/],
+    [{ sql: "SELECT sum(text) FROM results" }, /computes with text, but "ticket 0"/],
     [
       { sql: "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i, hex(zeroblob(999)) FROM n" },
       /more than 16 MB/,
@@ -294,4 +294,37 @@ test("a cancelled map has a row for each record that never ran", async (t) => {
   running.process.kill("SIGINT");
   const { code, stdout } = await running.ended;
   assert.deepEqual([code, lines(stdout).filter(({ status }) => status === "cancelled").length], [130, 100]);
+});
+
+test("no total is silently wrong: text for numbers is refused, and odd records and files are named", async (t) => {
+  const files = {
+    "money.csv": 'id,amount\n1,"1,234.50"\n2,9\n3,N/A\n',
+    "jan.csv": "id,amount\n1,10\n",
+    "feb.csv": "id,Amount\n2,20\n3,5,7\nTotal,25\n",
+    "a.jsonl": '{"amount":NaN}\n{"amount":2}\n',
+  };
+  const w = await world(
+    t,
+    answerEach(() => 1),
+    { files },
+  );
+  w.write({ "latin.csv": Buffer.from("id,amount\n1,\xe9\xe8\n", "latin1") });
+  const run = (sql, ...names) =>
+    w.run(YPI, [
+      "map",
+      ...names.flatMap((name) => ["--file", name]),
+      "--each",
+      "--sql",
+      `SELECT ${sql} AS n FROM results`,
+      "Judge",
+    ]);
+  for (const sql of ["sum(amount * value)", "max(amount)", "sum(CASE WHEN value THEN amount END)", "sum(amount > 50)"])
+    assert.match((await run(sql, "money.csv")).stderr, /computes with amount, but "1,234.50"/, sql);
+  assert.equal((await run("sum(CAST(replace(amount, ',', '') AS REAL))", "money.csv")).stdout, '{"n":1243.5}\n');
+  const joined = await run("sum(amount) FILTER (WHERE id <> 'Total')", "jan.csv", "feb.csv");
+  assert.equal(joined.stdout, '{"n":35}\n', joined.stderr);
+  assert.match(joined.stderr, /feb.csv:3 has more fields than the header.*\n.*feb.csv:4 looks like a row of totals/);
+  assert.match((await run("sum(amount)", "a.jsonl")).stderr, /a.jsonl:1 is not JSON/);
+  const mixed = await run("count(*)", "jan.csv", "latin.csv");
+  assert.deepEqual([mixed.code, /not UTF-8/.test(mixed.stderr)], [1, true]);
 });

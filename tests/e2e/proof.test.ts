@@ -67,7 +67,10 @@ for (const repo of ["git", "jj"]) {
       const w = await world(t, script, { files, repo });
       const [made, ...reviews] = (await w.pi("Start")).results.map(({ structured }) => structured);
       for (const { answer, change } of reviews) assert.deepEqual([answer.trim(), change], ["42", undefined]);
-      assert.match(w.model.asked("Review")[0].task, /\+42\n[\s\S]*which touched n\.txt\. That child's task began: "Fix"/);
+      assert.match(
+        w.model.asked("Review")[0].task,
+        /\+42\n[\s\S]*which touched n\.txt\. That child's task began: "Fix"/,
+      );
       assert.equal((await w.run(YPI, ["query", "--from", made.change.id, "Review"])).stdout.trim(), "42");
       assert.deepEqual([(await changes(w)).length, w.read("n.txt")], [1, "0\n"]);
       await w.run(YPI, ["query", "--from", made.change.id, "--apply", "Extend"]);
@@ -102,7 +105,11 @@ for (const repo of ["git", "jj"]) {
 
     test("a check sees the uncommitted work that its child threw away", async (t) => {
       const reset = bash(`${repo === "git" ? "git stash" : "jj restore"}; echo more > m.txt`);
-      const script = story({ "put back first": [write("42\n"), "Fixed."], Fix: [reset, "Done!"], Start: ask({ prompt: "Fix", check: CHECK, apply: true }) });
+      const script = story({
+        "put back first": [write("42\n"), "Fixed."],
+        Fix: [reset, "Done!"],
+        Start: ask({ prompt: "Fix", check: CHECK, apply: true }),
+      });
       const w = await world(t, script, { files: { "n.txt": "42\n" }, repo });
       w.write({ "n.txt": "bug\n" });
       const [{ isError, text }] = (await w.pi("Start")).results;
@@ -112,8 +119,8 @@ for (const repo of ["git", "jj"]) {
     test("a resumed child sees later files, and keeps its check, the change it reviews and a binary file", async (t) => {
       const script = story({
         "The check": "No.",
-        Fix: [bash("printf 'child\\0' > logo.bin; echo 7 > n.txt"), "Done!"],
         Look: [bash("cat later.txt n.txt")],
+        Fix: [bash("printf 'child\\0' > logo.bin; echo 7 > n.txt"), "Done!"],
         Why: "Because.",
         Start: [
           ask({ prompt: "Fix", check: CHECK }),
@@ -132,18 +139,24 @@ for (const repo of ["git", "jj"]) {
       assert.match(refused.text, /^check needs a child that can write/);
       assert.deepEqual([reviewed.structured.answer.trim(), failed.structured.check], ["later\n7", "failed"]);
       assert.match(merged.text, /later\n7[\s\S]*which is kept too/);
-      assert.deepEqual([w.read("logo.bin"), w.read("n.txt"), (await changes(w))[0].files], ["user\0", "7\n", ["logo.bin", "n.txt"]]);
+      assert.deepEqual(
+        [w.read("logo.bin"), w.read("n.txt"), (await changes(w))[0].files],
+        ["user\0", "7\n", ["logo.bin", "n.txt"]],
+      );
     });
 
     test("with apply, a reviewer that edits nothing applies the change, and errors name flags", async (t) => {
-      const w = await world(t, story({ Fix: [write("42\n"), "Done!"], Review: "Fine." }), { files, repo });
+      const w = await world(t, story({ Review: "Fine.", Fix: [write("42\n"), "Done!"] }), { files, repo });
       const { change } = JSON.parse((await w.run(YPI, ["query", "--json", "Fix"])).stdout);
       const review = () => w.run(YPI, ["query", "--from", change.id, "--apply", "Review"]);
       w.write({ "n.txt": "mine\n" });
       assert.match((await review()).stderr, /Conflict in n.txt.* as --from\./);
       w.write(files);
       assert.deepEqual([(await review()).code, w.read("n.txt"), await changes(w)], [0, "42\n", []]);
-      assert.match((await w.run(YPI, ["query", "--tools", "read", "--check", "true", "Fix"])).stderr, /Pass --tools write\./);
+      assert.match(
+        (await w.run(YPI, ["query", "--tools", "read", "--check", "true", "Fix"])).stderr,
+        /Pass --tools write\./,
+      );
     });
 
     test("undo takes a change out, keeps later edits, and lets it be applied again", async (t) => {

@@ -50,8 +50,8 @@ for (const [what, env] of [
     const child = ({ task }, count) =>
       task.includes("Wrap up") ? "Half is done." : { ...bash(`echo ${count}`), delay: what === "time" ? 400 : 0 };
     const { structured, text } = await run(t, child, env);
-    assert.equal(structured.answer, "Half is done.");
-    assert.match(text, new RegExp(`its ${what} was nearly used up, so its work may be incomplete`));
+    assert.deepEqual([structured.answer, structured.status], ["Half is done.", what === "time" ? "timeout" : "budget"]);
+    assert.match(text, /told to wrap up, so its work may be incomplete/);
   });
 }
 

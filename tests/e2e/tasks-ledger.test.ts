@@ -193,5 +193,8 @@ test("a plan that has grown can be imported again after its tasks are done", asy
   await task(w, "update", "a", "--status", "done", "--response", "Fine");
   w.write({ "../plan": '{"id":"a","body":"First"}\n{"id":"b","body":"Second"}\n' });
   assert.deepEqual(await json(w, "import", "../plan"), { imported: 1 });
-  assert.deepEqual((await json(w, "list")).map(({ status }) => status), ["done", "todo"]);
+  assert.deepEqual(
+    (await json(w, "list")).map(({ status }) => status),
+    ["done", "todo"],
+  );
 });

@@ -208,7 +208,7 @@ impl Meter {
         let (Usd(bound), Usd(cost)) = *node.last_request.lock();
         let for_all = (4 * cost).saturating_mul(self.ledger.expected());
         let left = self.account_of(node).left(Limit::Budget, node.model.billing());
-        left.is_some_and(|(left, cap)| left < for_all.min(cap / 4).max(bound / 2 * 3 + 2 * cost))
+        left.is_some_and(|(left, cap)| left < for_all.min(cap / 4).max(bound + bound / 8 + cost))
     }
 
     pub fn is_busy(&self, provider: &str) -> bool {
@@ -235,8 +235,11 @@ impl Meter {
         }
         let slot = self.wait_for_provider(node, &request).await;
         let end = node.reads_cache || node.is_top() || !request.model.charges_for_cache_writes();
-        let known = node.prefixes.lock().iter().map(|prefix| prefix.known_tokens(&request)).min();
-        let quote = request.quote(self.output_caps(node, outgrown), known);
+        // While it waits for room, a sibling's answer may show that it needs less.
+        let quote = || {
+            let known = node.prefixes.lock().iter().map(|prefix| prefix.known_tokens(&request)).min();
+            request.quote(self.output_caps(node, outgrown), known)
+        };
         let account = if is_counted { self.account_of(node) } else { Account::detached() };
         let concurrency = self.config.settings().concurrency;
         let reservation =
@@ -360,8 +363,13 @@ impl Meter {
             longest.store(usage.output.max(longest.load(Ordering::Relaxed) * 7 / 8), Ordering::Relaxed);
         }
         let spend = open.spend(settlement, speed);
-        let quote = open.reservation.quote;
-        *open.node.last_request.lock() = (quote.cost(quote.caps.least), spend.usd);
+        let next = Request { counted_tokens: usage.tokens(), bytes: 0, images: 0, ..open.request.clone() };
+        let next = next.quote(open.reservation.quote.caps, None);
+        let cost = match usage.cache_read + usage.cache_write {
+            0 => spend.usd,
+            _ => model.output_cost(usage.output) + model.cached_input_cost(usage.tokens()),
+        };
+        *open.node.last_request.lock() = (next.cost(next.caps.least), cost);
         let outgrown = open.worth_raising(settlement).then_some(open.reservation.cap);
         // Pi counts the top agent's answers itself, but never sees an attempt that is thrown away.
         if (!open.node.is_top() || outgrown.is_some()) && (spend.tokens > 0 || spend.usd > Usd::ZERO) {

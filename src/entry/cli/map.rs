@@ -13,6 +13,7 @@ use super::output::note;
 use crate::base::fault::Fault;
 use crate::base::record::Record;
 use crate::base::tool_output::ToolOutput;
+use crate::text::split;
 
 const EXAMPLES: &str = r#"Examples:
   rlm_map --file tickets.csv --each --columns text --schema '{"enum":["bug","billing"]}' 'Its kind?' --format csv
@@ -116,10 +117,19 @@ impl Args {
         match (&self.file[..], &self.glob[..]) {
             ([] | [_], []) => Ok((self.file.first().cloned(), Value::Null)),
             ([], [pattern]) => Ok((None, json!(pattern))),
-            (files, patterns) => match files.iter().find(|file| !Path::new(file).is_file()) {
-                Some(other) => Err(Fault::new(format!("--file {other} is not a file that exists"))),
-                None => Ok((None, json!([files, patterns].concat()))),
-            },
+            (files, patterns) => {
+                // A pattern would only skip a file that cannot be read.
+                for file in files {
+                    match split::pieces(
+                        split::Source::File(file.into()),
+                        split::Options { max_bytes: 1 << 16, ..Default::default() },
+                    ) {
+                        Ok(_) | Err(split::Error::Empty(_)) => {}
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                Ok((None, json!([files, patterns].concat())))
+            }
         }
     }
 
@@ -209,7 +219,7 @@ impl Delegation for Args {
         });
         let paragraphs = text.split("\n\n").filter_map(|paragraph| paragraph.split("\nAnswers:").next());
         let remarks = paragraphs.map(str::trim).filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n");
-        let is_guess = remarks.contains("header") && !remarks.contains("header on line 1.");
+        let is_guess = remarks.contains("header");
         let is_notable = remarks.lines().count() > 2 || is_guess || result.structured["reused"] != 0;
         if result.is_error || is_notable || io::stderr().is_terminal() {
             note(remarks);

@@ -83,7 +83,17 @@ impl Layout {
                 let names = header.map(|_| dialect.names(&sample[header_span.clone()])).unwrap_or_default();
                 Self { dialect, shape: Shape::Table { header, names }, header_len: header_span.end }
             }
-            _ if is_array(sample, ended) => plain(Shape::JsonArray),
+            _ if matches!(extension, "jsonl" | "ndjson")
+                && first.trim_end().ends_with(['}', ']', ','])
+                && first.trim_start().starts_with('{') =>
+            {
+                plain(Shape::JsonLines)
+            }
+            _ if is_array(sample, ended)
+                || (extension == "json" && first.trim_start().starts_with('[') && !is_json(first)) =>
+            {
+                plain(Shape::JsonArray)
+            }
             _ if is_json(first)
                 && lines.nth(1).is_none_or(|line| line.trim_start().starts_with(['{', '['])) =>
             {
@@ -126,7 +136,7 @@ impl Layout {
     pub fn data(&self, record: &str, is_first: bool) -> Option<Value> {
         let record = match self.shape {
             Shape::JsonArray => {
-                element(record.as_bytes(), is_first).map_or(record, |(span, _)| &record[span])
+                element(record.as_bytes(), is_first).map_or(record, |(span, _)| record[span].trim_start())
             }
             _ => record,
         };
@@ -138,6 +148,37 @@ impl Layout {
             }
             Shape::Table { names, .. } => self.dialect.row(record, names),
             _ => Some(text()),
+        }
+    }
+
+    /// Why a record, which reads as `data`, may make a total wrong.
+    pub fn doubt(&self, record: &str, data: &Value) -> Option<&'static str> {
+        let cells = || data.as_object().into_iter().flat_map(|row| row.values().filter_map(Value::as_str));
+        let is_total = |cell: &str| {
+            ["total", "totals", "subtotal", "grand total", "sum"]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(cell.trim_end_matches(':')))
+        };
+        match &self.shape {
+            Shape::JsonArray | Shape::JsonLines
+                if data.is_string()
+                    && !record.trim_start_matches(['[', ' ', '\t', '\r', '\n']).starts_with('"') =>
+            {
+                Some("is not JSON, so it has no fields")
+            }
+            Shape::Table { names, .. } if !names.is_empty() && cells().count() > names.len() => {
+                Some("has more fields than the header")
+            }
+            Shape::Table { .. } if cells().find(|cell| !cell.is_empty()).is_some_and(is_total) => {
+                Some("looks like a row of totals")
+            }
+            Shape::Table { .. }
+                if cells().any(|cell| cell.contains('\t') && cell.contains('\n'))
+                    && self.dialect.delimiter == Some(b'\t') =>
+            {
+                Some("has a quote that may have joined several rows")
+            }
+            _ => None,
         }
     }
 }

@@ -70,6 +70,8 @@ pub struct Record {
     pub last_line: u64,
     /// An object for a table's row, the value for JSON, and otherwise the text.
     pub data: serde_json::Value,
+    /// Why it may make a total wrong, such as `has more fields than the header`.
+    pub doubt: Option<&'static str>,
 }
 
 impl Item {
@@ -266,6 +268,7 @@ impl Pieces {
                         first_line: 1,
                         last_line,
                         data: text.into(),
+                        doubt: None,
                     })));
                 }
                 Content::Text(text) => Ok(Records::of_text(text)),

@@ -96,6 +96,7 @@ impl Packer {
         while let Some(extent) = self.wanted(options, matcher)? {
             let text = &self.records.rest()[..extent.len];
             let data = self.records.layout.data(text, self.records.is_first);
+            let doubt = data.as_ref().and_then(|data| self.records.layout.doubt(text, data));
             // An array's brackets may have lines of their own.
             let lead = &text[..text.len() - self.trimmed(text, true).len()];
             let first_line =
@@ -103,7 +104,13 @@ impl Packer {
             let last_line = self.last_line_of(self.trimmed(text, false)).max(first_line);
             self.pass(extent.len);
             if let Some(data) = data {
-                return Ok(Some(Record { source: self.piece.source.clone(), first_line, last_line, data }));
+                return Ok(Some(Record {
+                    source: self.piece.source.clone(),
+                    first_line,
+                    last_line,
+                    data,
+                    doubt,
+                }));
             }
         }
         Ok(None)

@@ -223,6 +223,17 @@ fn guess(extension: &str, sample: &str, ended: bool, newline: u8, header: Header
         Header::None => return (dialect, 0..0),
         Header::Line(_) => return (dialect, rows.first().map_or(0..0, |names| names.span.clone())),
     }
+    // A title may hold a comma. Then it is narrower than the header below it.
+    let first = match &rows[first..] {
+        [title, names, data @ ..]
+            if title.fields.len() < width
+                && names.fields.len() == width
+                && is_header(&names.fields, data, false) =>
+        {
+            first + 1
+        }
+        _ => first,
+    };
     // A row that groups the columns has gaps, and stands above one that names each of them.
     let first = match &rows[first..] {
         [groups, names, data @ ..]
@@ -251,14 +262,19 @@ fn guess(extension: &str, sample: &str, ended: bool, newline: u8, header: Header
 /// A declared table has a header unless its first row looks like data. Any other must show one.
 fn is_header(names: &[&str], data: &[Row], is_declared: bool) -> bool {
     let column = |index: usize| {
-        data.iter().filter_map(move |row| row.fields.get(index).copied()).filter(|it| !it.is_empty())
+        // Files that were joined repeat their header.
+        data.iter()
+            .filter(|row| row.fields != names)
+            .filter_map(move |row| row.fields.get(index).copied())
+            .filter(|it| !it.is_empty())
     };
     let is_numeric =
         |index| column(index).filter(|it| shape(it).is_some()).count() * 2 > column(index).count();
     let is_year = |name: &str| name.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
     let mut columns = names.iter().copied().enumerate().filter(|(_, name)| !name.is_empty());
-    let is_named =
-        |(index, name): (usize, &str)| (is_numeric(index) && shape(name).is_none()) || is_usual(name);
+    let is_named = |(index, name): (usize, &str)| {
+        (is_numeric(index) && shape(name).is_none()) || (is_usual(name) && column(index).all(|it| it != name))
+    };
     let is_data = |(index, name): (usize, &str)| {
         let like_numbers = shape(name).is_some() && column(index).any(|it| shape(it) == shape(name));
         (like_numbers && !is_year(name)) || column(index).any(|it| it == name)

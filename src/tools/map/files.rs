@@ -1,6 +1,6 @@
 //! Reads a map's source. Each file of a glob passes the user's gates and hooks when the map reaches it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -24,6 +24,8 @@ pub struct Reading {
     pub formats: BTreeSet<String>,
     /// Bytes that were not UTF-8.
     pub replaced: u64,
+    /// For each doubt about records: the first such record, and how many there are.
+    pub doubts: BTreeMap<&'static str, (String, usize)>,
 }
 
 pub struct Gates {
@@ -72,7 +74,12 @@ impl Reading {
         let more = if unsearched.len() > SHOWN_DIRECTORIES { ", …" } else { "" };
         let ignored =
             (!names.is_empty()).then(|| format!("Ignored directories were not searched: {names}{more}."));
-        replaced.into_iter().chain(ignored)
+        let doubt = |(why, (first, count)): (&&str, &(String, usize))| {
+            let others =
+                if *count > 1 { format!(", like {}", plural(count - 1, "other")) } else { String::new() };
+            format!("The record at {first} {why}{others}. Check it before you rely on a total.")
+        };
+        replaced.into_iter().chain(ignored).chain(self.doubts.iter().map(doubt).collect::<Vec<_>>())
     }
 }
 
@@ -104,6 +111,15 @@ impl Files {
         (reading.count, reading.replaced) = (self.pieces.estimated_count(), self.pieces.replaced);
         if reading.formats.len() < SHOWN_FORMATS && !reading.formats.contains(&self.pieces.format) {
             reading.formats.insert(self.pieces.format.clone());
+        }
+        if let Some(Ok(Item::Record(record))) = &item
+            && let Some(why) = record.doubt
+        {
+            reading
+                .doubts
+                .entry(why)
+                .or_insert_with(|| (format!("{}:{}", record.source, record.first_line), 0))
+                .1 += 1;
         }
         Some(item?.map_err(Fault::from))
     }

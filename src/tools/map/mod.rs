@@ -223,7 +223,7 @@ impl Mapping {
         let rest = (failure.status == Status::Budget && paid > 0 && spent > 0.0).then(|| {
             format!(", about {} at this rate", Usd::from(spent * progress.failed as f64 / paid as f64))
         });
-        (!self.plan.has_tools).then(|| {
+        (!self.plan.has_tools && progress.failed > 0).then(|| {
             format!(
                 "Repeating this call pays only for the {noun}s that are missing{}.",
                 rest.unwrap_or_default()

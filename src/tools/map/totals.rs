@@ -18,14 +18,27 @@ const MOST_FIELDS: usize = 1000;
 
 /// A number that loses nothing by being stored as one, unlike `007`.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,15})?$"));
-static ADDED: LazyLock<Regex> =
-    LazyLock::new(|| regex(r#"(?i)\b(?:sum|total|avg)\(\s*(?:\w+\.)?(\w+|"[^"]+"|`[^`]+`|\[[^\]]+\])\s*\)"#));
+/// An amount as people write it, such as `$1,234.50`, `10,5` or `(12)`.
+static FIGURE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^[-+(]?\p{Sc}? ?-?(0|[1-9]\d*)([,.'\s]\d{3})*([.,]\d+)?\)?\s?[\p{Sc}%]?$"));
+/// A column's name, with what shows that it is added up, or is otherwise taken for a number.
+static USES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    let name = r#"(?:\w+\.)?(\w+|"[^"]+"|`[^`]+`|\[[^\]]+\])"#;
+    [
+        format!(r"(?i)\b(?:sum|total|avg)\(\s*{name}\s*\)"),
+        format!(r"(?i)(?:[*/+<>-]=?|\b(?:min\(|max\(|then\s|else\s|order\s+by\s))\s*{name}"),
+        format!(r"(?i){name}\s*(?:[*/+-]|<[^>]|>|\sbetween\b)"),
+    ]
+    .map(|pattern| regex(&pattern))
+});
 
 /// The fields of the records, and of each column a value that is no number, if it has one.
 #[derive(Default)]
 struct Columns {
     fields: HashMap<String, usize>,
     texts: Vec<Option<String>>,
+    /// By column, how many more of its values look like amounts than do not.
+    figures: HashMap<usize, i64>,
 }
 
 impl Columns {
@@ -33,10 +46,17 @@ impl Columns {
         let mut columns = Self { texts: vec![Some(String::new()), None, None, None], ..Self::default() };
         for row in rows {
             let row = row?;
-            for name in row.data().as_object().into_iter().flat_map(|fields| fields.keys()) {
+            let data = row.data();
+            for name in data.as_object().into_iter().flat_map(|fields| fields.keys()) {
                 if !columns.fields.contains_key(name) && columns.fields.len() < MOST_FIELDS {
-                    columns.fields.insert(name.clone(), columns.texts.len());
-                    columns.texts.push(None);
+                    // One file's `Amount` is another's `amount`.
+                    let is_same = |(other, _): &(&String, &usize)| {
+                        other.eq_ignore_ascii_case(name) && data.get(other).is_none()
+                    };
+                    let index =
+                        columns.fields.iter().find(is_same).map_or(columns.texts.len(), |(_, index)| *index);
+                    columns.fields.insert(name.clone(), index);
+                    columns.texts.resize(columns.texts.len().max(index + 1), None);
                 }
             }
             for (index, cell) in columns.cells(row).into_iter().enumerate() {
@@ -44,6 +64,10 @@ impl Columns {
                     Value::String(text) => text.is_empty() || NUMBER.is_match(text),
                     other => !other.is_array() && !other.is_object(),
                 };
+                if !cell.is_null() && cell != "" {
+                    let is_figure = is_number || cell.as_str().is_some_and(|text| FIGURE.is_match(text));
+                    *columns.figures.entry(index).or_default() += if is_figure { 1 } else { -1 };
+                }
                 if !is_number {
                     columns.texts[index].get_or_insert_with(|| shorten(&cell.to_string(), 60));
                 }
@@ -65,7 +89,8 @@ impl Columns {
     /// A field with the name of one of the table's own columns gets `_2` after it.
     fn declared(&self) -> Vec<Column> {
         let mut fields: Vec<_> = self.fields.iter().collect();
-        fields.sort_by_key(|(_, index)| **index);
+        fields.sort_by_key(|(name, index)| (**index, std::cmp::Reverse(*name)));
+        fields.dedup_by_key(|(_, index)| **index);
         let names =
             distinct_names(OWN_COLUMNS.into_iter().chain(fields.iter().map(|(name, _)| name.as_str())));
         names
@@ -75,18 +100,24 @@ impl Columns {
             .collect()
     }
 
-    /// SQLite would silently take `1,234.50` for 1, and `$5` for 0.
-    fn refuse_adding_text(&self, sql: &str, declared: &[Column]) -> Result<(), Fault> {
-        for added in ADDED.captures_iter(sql) {
-            let name = added[1].trim_matches(['"', '`', '[', ']']);
-            let column = declared.iter().position(|column| column.name.eq_ignore_ascii_case(name));
-            if let Some(text) = column.and_then(|index| self.texts[index].as_ref()) {
-                let fix =
-                    format!("Say how to read it, as in sum(CAST(replace({}, ',', '') AS REAL)).", &added[1]);
-                return Err(Fault::new(format!(
-                    "Bad sql: it adds up {name}, but {text} in there is no plain number"
-                ))
-                .with_fix(fix));
+    /// SQLite would silently take `1,234.50` for 1 and `$5` for 0, and would sort `9` after `10`.
+    fn refuse_computing_with_text(&self, sql: &str, declared: &[Column]) -> Result<(), Fault> {
+        for (kind, used) in
+            USES.iter().enumerate().flat_map(|(kind, it)| it.captures_iter(sql).map(move |used| (kind, used)))
+        {
+            let name = used[1].trim_matches(['"', '`', '[', ']']);
+            let Some(index) = declared.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+            else {
+                continue;
+            };
+            let is_meant_as_number = kind == 0 || self.figures.get(&index).is_some_and(|more| *more >= 0);
+            if let Some(text) = self.texts[index].as_ref().filter(|_| is_meant_as_number) {
+                let cause =
+                    format!("Bad sql: it computes with {name}, but {text} in there is no plain number");
+                return Err(Fault::new(cause).with_fix(
+                    "Convert it inside CAST(… AS REAL): take out currency signs and thousands separators with replace(), \
+                     make the decimal mark a point, and turn words into NULL with nullif().",
+                ));
             }
         }
         Ok(())
@@ -127,7 +158,7 @@ fn run(
     stop: CancellationToken,
 ) -> Result<String, Fault> {
     let declared = columns.declared();
-    columns.refuse_adding_text(sql, &declared)?;
+    columns.refuse_computing_with_text(sql, &declared)?;
     scratch.open()?;
     let file = tempfile::TempPath::try_from_path(scratch.name("results.sqlite"))?;
     let table = ResultsTable::fill(&file, &declared, rows.map(|row| Ok(columns.cells(row?))))?;

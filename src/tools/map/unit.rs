@@ -68,7 +68,7 @@ impl MapTask {
         }
     }
 
-    pub fn record_row(&self, Record { source, first_line, last_line, data }: &Record) -> Row {
+    pub fn record_row(&self, Record { source, first_line, last_line, data, .. }: &Record) -> Row {
         Row::at(self.label.as_ref().unwrap_or(source), *first_line, *last_line, Some(data))
     }
 
