@@ -58,7 +58,12 @@ function bill(model: string, product: Product, job: Job): Promise<{ dollars: num
     return step ?? answer;
   };
   const catalogue = { model, firstTokenMs: 1000, tokensPerSecond: 100 };
-  const options = { repo: "git" as const, files, product: ["-e", product.path], catalogue };
+  const options = {
+    repo: "git" as const,
+    files: { ...files, ...product.wide },
+    product: ["-e", product.path],
+    catalogue,
+  };
   return inWorld(script, options, async (world) => {
     const pi = await startPi(world, job.prompt).ended;
     if (answered < job.children)

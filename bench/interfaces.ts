@@ -1,6 +1,6 @@
 /** Each feature through each entry point, on a small input and on one far above the usual. The model answers at once. */
 
-import { type Call, call, isChild, type Reply, type Request, type World, YPI } from "../tests/kit/index.ts";
+import { answerEach, type Call, call, isChild, type Reply, type Request, type World, YPI } from "../tests/kit/index.ts";
 import { inWorld, median, round, startPi } from "./measure.ts";
 
 interface Job {
@@ -18,12 +18,21 @@ const query = (copies: number): Job => ({
   shell: copies > 1 ? `seq ${copies} | xargs -n 1 -P 64 ypi query Answer` : "ypi query Answer",
 });
 const map = (file: string, rounds: number): Job => ({
-  ...{ tool: "rlm_map", args: { prompt: "Answer", file, reduce: "Answer" }, rounds },
-  shell: `ypi map Answer --file ${file} --reduce Answer`,
+  ...{ tool: "rlm_map", args: { prompt: "Answer", file, reduce: "Answer", fresh: true }, rounds },
+  shell: `ypi map Answer --file ${file} --reduce Answer --fresh`,
 });
 const refactor = (glob: string): Job => ({
   ...{ tool: "rlm_map", args: { prompt: "Edit", glob, tools: "write", apply: true } },
   shell: `ypi map Edit --glob '${glob}' --tools write --apply`,
+});
+const TOTAL = "SELECT sum(value) FROM results";
+const each = (file: string): Job => ({
+  ...{ tool: "rlm_map", args: { prompt: "Judge", file, each: true, sql: TOTAL, fresh: true } },
+  shell: `ypi map Judge --file ${file} --each --sql '${TOTAL}' --fresh`,
+});
+const checked = (attempts: number): Job => ({
+  ...{ tool: "rlm_query", args: { prompt: "Mend", check: "test -f mended", attempts }, rounds: 3 },
+  shell: `ypi query Mend --check 'test -f mended' --attempts ${attempts}`,
 });
 
 const JOBS: Record<string, Job> = {
@@ -37,6 +46,11 @@ const JOBS: Record<string, Job> = {
   },
   "a map over 1 MB": map("../small.log", 3),
   "a map over 200 MB": map("../big.log", 1),
+  "each and sql, 10,000 records": each("../small.log"),
+  "each and sql, 100,000 records": each("../medium.log"),
+  "a child with a check": checked(1),
+  "4 attempts": checked(4),
+  "40 attempts": checked(40),
   "edit and apply 1 file": { ...refactor("src/f1.js"), rounds: 3 },
   "edit and apply 30 files": refactor("src/f[1-3][0-9].js"),
   "outline of 300 files": { tool: "rlm_read", args: { path: "src" }, shell: "ypi read src", rounds: 3 },
@@ -55,6 +69,10 @@ let top: Request[] = [];
 
 function script(request: Request): Reply {
   if (!isChild(request)) return top.push(request) > rounds ? "done" : step;
+  if (request.task.startsWith("Judge")) return answerEach(() => 1)(request);
+  if (request.task.startsWith("Mend") && request.turn === 0) return call("write", { path: "mended", content: "" });
+  const glob = request.task.match(/^Rewrite (\S+)/)?.[1];
+  if (glob && request.turn === 0) return call("bash", { command: `sed -i s/a/c/ ${glob}` });
   const path = request.task.match(/Your piece is (.*?):/)?.[1];
   return path && request.turn === 0 ? call("write", { path, content: `// ${performance.now()}\n` }) : "answer";
 }
@@ -98,10 +116,18 @@ const env = { YPI_SHELL_HELPER: "1", RLM_BUDGET: "1000", RLM_MAX_AGENTS: "1000" 
 await inWorld(script, { repo: "git", files, env }, async (world) => {
   world.model.keep = false;
   world.sh(
-    `awk 'BEGIN { for (i = 0; i < 2e6; i++) printf "%09d INFO %084d\\n", i, i }' > ../big.log; head -c 1000000 ../big.log > ../small.log`,
+    `awk 'BEGIN { for (i = 0; i < 2e6; i++) printf "%09d INFO %084d\\n", i, i }' > ../big.log; head -c 1000000 ../big.log > ../small.log; head -100000 ../big.log > ../medium.log`,
   );
   const table: Record<string, object> = {};
   for (const [name, job] of Object.entries(JOBS)) table[name] = await timeInterfaces(world, job);
+  for (const glob of ["src/f1.js", "src/*.js"]) {
+    world.sh("git checkout -q .");
+    const { change } = JSON.parse((await world.run(YPI, ["query", "--json", `Rewrite ${glob}`])).stdout);
+    world.sh(`${YPI} jobs apply ${change.id}`);
+    const started = performance.now();
+    world.sh(`${YPI} jobs undo ${change.id}`);
+    table[`undo ${change.files.length} files`] = { "bare terminal": round(performance.now() - started, 0) };
+  }
   console.log("Milliseconds. A bare terminal includes the start of Pi.");
   console.table(table);
 });

@@ -2,7 +2,7 @@
 
 import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { providePython } from "../scripts/programs.ts";
+import { condaEnvironment } from "../scripts/programs.ts";
 import { run } from "../scripts/shell.ts";
 import {
   answerEach,
@@ -28,7 +28,8 @@ const files = { "queries.csv": asCsv(rows) };
 function provideLotus(): string {
   const dir = join(ROOT, ".tools", "lotus");
   if (!existsSync(join(dir, "ready"))) {
-    run(providePython(), ["-m", "venv", dir]);
+    // LOTUS needs pandas 2, which has no build for the latest Python.
+    run(join(condaEnvironment("python-3.12", ["python=3.12"]), "python3"), ["-m", "venv", dir]);
     run(join(dir, "bin", "pip"), ["install", "-q", ...LOTUS]);
     run(join(dir, "bin", "pip"), ["install", "-q", "--no-deps", "--ignore-requires-python", "lotus-ai==1.2.4"]);
     writeFileSync(join(dir, "ready"), "");

@@ -35,21 +35,25 @@ function leastMs({ most, ms, kind }: RateLimitOptions, weights: number[]): numbe
 function limited(model: string, product: Product, limit: RateLimitOptions, calls: Call[]) {
   const catalogue = { model, limit: new RateLimit(limit), firstTokenMs: FIRST_TOKEN_MS };
   const script = (request: Request) => (isChild(request) ? "answer" : top(calls, request));
-  return inWorld(script, { repo: "git", files: log(1e6), product: ["-e", product.path], catalogue }, async (world) => {
-    await startPi(world, "Top").ended;
-    const all = world.model.requests;
-    const done = all.filter((request) => isChild(request) && !request.refused);
-    const weights = [all[0], ...done].map(({ tokens }) => (limit.unit === "requests" ? 1 : (tokens?.input ?? 0)));
-    const ms = Math.max(...done.map(({ ended }) => ended ?? 0)) - all[1].at;
-    // Those that left before the first refusal could arrive are no choice of the product's.
-    const later = all.filter(({ at }) => at > (all.find(({ refused }) => refused)?.at ?? 0) + 1000);
-    const refused = later.filter(({ refused }) => refused).length / Math.max(1, later.length);
-    return {
-      finished: done.length,
-      "time, against the least": round(ms / (leastMs(limit, weights) + FIRST_TOKEN_MS), 2),
-      refused: round(refused, 2),
-    };
-  });
+  return inWorld(
+    script,
+    { repo: "git", files: { ...log(1e6), ...product.wide }, product: ["-e", product.path], catalogue },
+    async (world) => {
+      await startPi(world, "Top").ended;
+      const all = world.model.requests;
+      const done = all.filter((request) => isChild(request) && !request.refused);
+      const weights = [all[0], ...done].map(({ tokens }) => (limit.unit === "requests" ? 1 : (tokens?.input ?? 0)));
+      const ms = Math.max(...done.map(({ ended }) => ended ?? 0)) - all[1].at;
+      // Those that left before the first refusal could arrive are no choice of the product's.
+      const later = all.filter(({ at }) => at > (all.find(({ refused }) => refused)?.at ?? 0) + 1000);
+      const refused = later.filter(({ refused }) => refused).length / Math.max(1, later.length);
+      return {
+        finished: done.length,
+        "time, against the least": round(ms / (leastMs(limit, weights) + FIRST_TOKEN_MS), 2),
+        refused: round(refused, 2),
+      };
+    },
+  );
 }
 
 const rows = [];

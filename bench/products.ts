@@ -9,6 +9,8 @@ export interface Product {
   path: string;
   /** The calls of one turn that run these tasks and wait for them. A fork starts from the parent's conversation. */
   calls(tasks: string[], fork?: boolean): Call[];
+  /** The files that let it run 64 children at once, where it does not by default. */
+  wide?: Record<string, string>;
   /** So slow that one round tells enough. */
   once?: boolean;
 }
@@ -28,11 +30,16 @@ export const peers: Product[] = [
   {
     name: "pi-subagents",
     path: peer("pi-subagents"),
+    wide: {
+      "../agent/extensions/subagent/config.json": JSON.stringify({
+        globalConcurrencyLimit: 64,
+        parallel: { maxTasks: 64, concurrency: 64 },
+      }),
+    },
     once: true,
     calls: ([task, ...more], fork) => {
       const tasks = [task, ...more].map((task) => ({ agent: "delegate", task }));
-      const work =
-        more.length > 0 ? { workflow: "parallel", args: { tasks }, globalConcurrencyLimit: tasks.length } : tasks[0];
+      const work = more.length > 0 ? { workflow: "parallel", args: { tasks } } : tasks[0];
       return [["subagent", { async: false, ...(fork && { context: "fork" }), ...work }]];
     },
   },

@@ -41,7 +41,8 @@ pub fn agent_dir() -> PathBuf {
 /// A path as Pi reads it: a leading `~` is the user's home, and on Windows `/c/Users` is `C:\Users`.
 pub fn expand_path(path: &str) -> PathBuf {
     match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
+        // Part by part, so that on Windows no `/` stays in it.
+        (Ok(rest), Some(home)) => home.components().chain(rest.components()).collect(),
         _ => with_drive(path).filter(|_| cfg!(windows)).map_or(path.into(), PathBuf::from),
     }
 }
