@@ -75,7 +75,7 @@ export declare class Core {
   /** Tells the meter that the provider has answered a request with a status. */
   responded(id: number, response: Json<P.Response>): void
   /** Tells the meter that the model has begun to write, and what the provider has counted so far. */
-  began(id: number, inputTokens: number): void
+  began(id: number, inputTokens: number, cached: number): void
   /** Whether the user's own requests to a provider have to share its limits with children. */
   isBusy(provider: string): boolean
   /** Counts the cost of a finished request, and says what follows, if anything. */

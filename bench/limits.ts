@@ -56,8 +56,11 @@ function limited(model: string, product: Product, limit: RateLimitOptions, calls
   );
 }
 
+/** `--rates` or `--budgets` runs only that half. */
+const unless = <T>(flag: string, models: T[]): T[] => (process.argv.includes(flag) ? [] : models);
+
 const rows = [];
-for (const model of [CATALOGUE.anthropic, CATALOGUE.responses, CATALOGUE.google]) {
+for (const model of unless("--budgets", [CATALOGUE.anthropic, CATALOGUE.responses, CATALOGUE.google])) {
   for (const kind of ["window", "bucket"] as const) {
     const requests: RateLimitOptions = { unit: "requests", most: 10, ms: PERIOD_MS, kind };
     for (const product of model === CATALOGUE.anthropic ? [ours, ...peers] : [ours])
@@ -118,7 +121,7 @@ function spend(model: string, calls: Call[], env: Record<string, string>, answer
   });
 }
 
-for (const model of [CATALOGUE.anthropic, CATALOGUE.responses]) {
+for (const model of unless("--rates", [CATALOGUE.anthropic, CATALOGUE.responses])) {
   const jobs: Record<string, [Call[], number, number]> = {
     "16 children": [ours.calls(tasks(16)), 300, 0],
     "64 children": [ours.calls(tasks(64)), 300, 0],

@@ -37,7 +37,8 @@ function provideModel(): string {
     if (existsSync(file)) continue;
     mkdirSync(models, { recursive: true });
     run("python3", ["-m", "venv", python]);
-    run(join(python, "bin", "pip"), ["install", "-q", "gguf", "ml_dtypes", "safetensors", "huggingface_hub"]);
+    // Version 2 of the hub's client fails on a very long HF_HUB_ETAG_TIMEOUT.
+    run(join(python, "bin", "pip"), ["install", "-q", "gguf", "ml_dtypes", "safetensors", "huggingface_hub<2"]);
     run(join(python, "bin", "python"), ["scripts/smollm.py", repository, `${file}.new`]);
     renameSync(`${file}.new`, file);
   }

@@ -207,7 +207,7 @@ export class Meter {
         // Some of Pi's providers report no response, and one may start its stream before it has one.
         if (accepted === undefined && event.type !== "start") respond({ status: 200, headers: {} });
         if (event.type !== "start") {
-          if (!hasBegun) this.parts.core.began(id, inputTokens(partial));
+          if (!hasBegun) this.parts.core.began(id, inputTokens(partial), usageOf(partial).cacheRead);
           [hasBegun, heardAt] = [true, performance.now()];
         }
         if (out && !(event.type === "start" && out.started)) out.stream.push(event);

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::account::{Account, Fit};
 use super::limit::{Exceeded, Limit};
 use crate::base::fault::Explain;
+use crate::base::money::Usd;
 use crate::base::settings::Settings;
 use crate::base::spend::{Balance, PerLimit, Spend};
 use crate::budget::{Billing, OutputCaps, Quote};
@@ -337,10 +338,12 @@ impl Ledger {
 }
 
 impl Reservation {
-    /// The provider has counted the input, so what was held beyond that is free for others.
-    pub fn count_input(&mut self, tokens: u64) {
+    /// The provider has counted the input, and it costs at most `cost`. So what was held beyond that is free for others.
+    pub fn count_input(&mut self, tokens: u64, cost: Usd) {
         let before = demand(&self.quote, self.cap);
         self.quote.input_tokens = self.quote.input_tokens.min(tokens);
+        self.quote.input_price =
+            self.quote.input_price.min(Usd(cost.0.div_ceil(self.quote.input_tokens.max(1))));
         let after = demand(&self.quote, self.cap);
         self.release(PerLimit::each(|limit| before[limit] - after[limit]));
     }

@@ -1,176 +1,134 @@
 //! Works out when the next request may go to a provider, from what it has accepted, refused and stated.
 //!
-//! A refusal pauses all requests. The [`Pace`] then repeats what the provider accepted between two pauses,
-//! in the same time, and now and then tries for more. Limits that headers state are kept as well.
+//! A refusal pauses all requests, which then begin again one at a time. They keep to the limits that headers state,
+//! and to a [`Learned`] rate where those do not explain the refusal.
 
+mod learned;
+mod stated;
+
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pushback::{Pushback, Response, Unit};
+use self::learned::Learned;
+use super::pushback::{Pushback, Response, StatedLimit, Unit};
 
 /// Where the provider names no time, the pause starts at the first and doubles up to the second.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(15)];
 /// How long a provider may refuse everything without naming a time.
 pub const LONGEST_OUTAGE: Duration = Duration::from_secs(5 * 60);
-/// After this many accepted requests, a learned rate may be out of date, and more are tried.
-const TRUSTED_REQUESTS: u32 = 40;
-/// While more are tried, one further request may await its response for this many accepted.
-const TRIAL_GROWTH: u32 = 8;
-/// What was sent before a rest of this length counts against no limit.
+/// What was sent this long ago counts against no limit.
 const REST: Duration = Duration::from_secs(120);
+const MOST_REMEMBERED: usize = 10_000;
 
 const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 
 #[derive(Default)]
 pub struct Pace {
-    pause: Option<(Instant, Pushback)>,
+    pause: Option<Pause>,
     /// Since when the provider has refused everything without naming a time, and in how many pauses.
     refusing: Option<(Instant, u32)>,
+    /// The recent requests that were not refused, oldest first.
+    sent: VecDeque<Sent>,
+    numbered: u64,
     /// Requests that have left and have no response yet.
-    unanswered: Amount,
+    unanswered: u32,
     /// How many were accepted since the last pause. `None` if there was none.
     accepted: Option<u32>,
-    /// What was sent and not refused since the last pause, and when that began.
-    since_pause: Option<(Instant, Amount)>,
-    last_sent: Option<Instant>,
     learned: Option<Learned>,
-    /// For each of `UNITS`.
-    stated: [Option<Bucket>; 2],
 }
 
-#[derive(Clone, Copy, Default)]
-struct Amount {
-    requests: f64,
-    tokens: f64,
-}
-
-impl Amount {
-    fn of(self, unit: Unit) -> f64 {
-        if unit == Unit::Tokens { self.tokens } else { self.requests }
-    }
-
-    fn add(&mut self, requests: f64, tokens_each: u64) {
-        self.requests += requests;
-        self.tokens += requests * tokens_each as f64;
-    }
-
-    fn one(tokens: u64) -> Self {
-        Self { requests: 1.0, tokens: tokens as f64 }
-    }
-}
-
-/// The provider takes `most` in each `period`.
-struct Learned {
-    unit: Unit,
-    most: f64,
-    period: Duration,
-    period_start: Instant,
-    used: f64,
-}
-
-/// A limit that fills up evenly.
 #[derive(Clone, Copy)]
-struct Bucket {
-    limit: f64,
-    level: f64,
-    at: Instant,
-    per_second: f64,
+struct Pause {
+    began: Instant,
+    until: Instant,
+    cause: Pushback,
+    /// Whether the headers of the refusal showed a limit that was used up.
+    is_explained: bool,
 }
 
-impl Bucket {
-    fn holds_at(&self, needed: f64) -> Instant {
-        let missing = (needed.min(self.limit) - self.level).max(0.0);
-        self.at + Duration::from_secs_f64((missing / self.per_second).min(REST.as_secs_f64()))
-    }
+struct Sent {
+    number: u64,
+    at: Instant,
+    tokens: u64,
+    /// When its response came, and what that stated for each of `UNITS`.
+    answered: Option<(Instant, [Option<StatedLimit>; 2])>,
+}
 
-    fn take(&mut self, amount: f64, now: Instant) {
-        let refilled = self.level + self.per_second * (now - self.at).as_secs_f64();
-        (self.level, self.at) = (refilled.min(self.limit) - amount, now);
-    }
+/// What a request of `tokens` counts against a limit.
+fn weight(unit: Unit, tokens: u64) -> f64 {
+    if unit == Unit::Tokens { tokens as f64 } else { 1.0 }
 }
 
 impl Pace {
     /// When a request of about `tokens` may leave. `None` until another one has had its response.
     pub fn earliest(&self, tokens: u64, now: Instant) -> Option<Instant> {
-        let (needed, buckets) = (Amount::one(tokens), UNITS.iter().zip(&self.stated));
-        let refills = buckets.filter_map(|(unit, bucket)| Some(bucket.as_ref()?.holds_at(needed.of(*unit))));
-        let mut at = refills.chain(self.pause.map(|(until, _)| until)).fold(now, Instant::max);
-        let most_unanswered = match (self.accepted, &self.learned) {
-            (None, _) => u32::MAX,
-            (Some(accepted), Some(rate))
-                if rate.used > 0.0 && rate.used + needed.of(rate.unit) > rate.most =>
-            {
-                if accepted < TRUSTED_REQUESTS {
-                    at = at.max(rate.period_start + rate.period);
-                }
-                1 + accepted.saturating_sub(TRUSTED_REQUESTS) / TRIAL_GROWTH
-            }
-            (Some(accepted), _) => 1 + accepted,
-        };
-        (self.unanswered.requests < f64::from(most_unanswered)).then_some(at)
+        if self.accepted.is_some_and(|accepted| self.unanswered > accepted) {
+            return None;
+        }
+        let mut at = self.pause.map_or(now, |pause| pause.until.max(now));
+        for unit in UNITS {
+            at = at.max(
+                stated::earliest(&self.sent, unit, tokens, now).or((self.unanswered == 0).then_some(now))?,
+            );
+        }
+        // The end of a pause is a better guide than the rate that led to it.
+        let learned = self.learned.as_ref().filter(|_| self.pause.is_none());
+        Some(
+            learned.map_or(at, |it| at.max(it.earliest(&self.sent, tokens, self.accepted.unwrap_or(0), now))),
+        )
     }
 
     pub fn pause_left(&self, now: Instant) -> Duration {
-        self.pause.map_or(Duration::ZERO, |(until, _)| until - now)
+        self.pause.map_or(Duration::ZERO, |pause| pause.until - now)
     }
 
     /// Why requests are held back, if they are.
     pub fn reason(&self, tokens: u64, now: Instant) -> Option<&'static str> {
-        let is_outage = matches!(self.pause, Some((_, Pushback::Outage)));
+        let is_outage = self.pause.is_some_and(|pause| pause.cause == Pushback::Outage);
         (self.earliest(tokens, now) != Some(now)).then_some(if is_outage { "outage" } else { "rate limit" })
     }
 
-    pub fn send(&mut self, tokens: u64, now: Instant) {
-        let is_rested = self.last_sent.replace(now).is_some_and(|last| now - last > REST);
-        if let Some((_, pushback)) = self.pause.take() {
-            self.learn(pushback, now);
-        }
-        if is_rested {
-            (self.accepted, self.learned, self.since_pause) = (None, None, None);
-        }
-        self.count(tokens, now);
-    }
-
-    /// Counts a request that leaves, without ending a pause.
-    pub fn count(&mut self, tokens: u64, now: Instant) {
-        let (needed, is_trusted) = (Amount::one(tokens), self.accepted < Some(TRUSTED_REQUESTS));
-        if let Some(rate) = &mut self.learned {
-            if is_trusted && now >= rate.period_start + rate.period {
-                (rate.period_start, rate.used) = (now, 0.0);
+    /// Notes a request that leaves, and gives its number.
+    pub fn send(&mut self, tokens: u64, now: Instant) -> u64 {
+        let is_rested = self.sent.back().is_none_or(|last| now - last.at > REST);
+        match self.pause.take() {
+            Some(pause) => {
+                if let (Pushback::RateLimit(unit), false) = (pause.cause, pause.is_explained) {
+                    self.learned = Learned::after(self.learned.take(), unit, pause, &self.sent);
+                }
+                self.accepted = Some(0);
             }
-            rate.used += needed.of(rate.unit);
+            None if is_rested && self.unanswered == 0 => (self.accepted, self.learned) = (None, None),
+            None => {}
         }
-        for (unit, bucket) in UNITS.iter().zip(&mut self.stated) {
-            bucket.iter_mut().for_each(|bucket| bucket.take(needed.of(*unit), now));
-        }
-        self.unanswered.add(1.0, tokens);
-        self.since_pause.get_or_insert((now, Amount::default())).1.add(1.0, tokens);
+        self.count(tokens, now)
     }
 
-    fn learn(&mut self, pushback: Pushback, now: Instant) {
-        if let Pushback::RateLimit(unit) = pushback
-            && let Some((began, sent)) = self.since_pause.filter(|(_, sent)| sent.requests > 0.0)
-        {
-            let (most, period) = (sent.of(unit), now - began);
-            self.learned = Some(Learned { unit, most, period, period_start: now, used: 0.0 });
-        }
-        (self.accepted, self.since_pause) = (Some(0), None);
+    /// As `send`, without ending a pause.
+    pub fn count(&mut self, tokens: u64, now: Instant) -> u64 {
+        let is_full = self.sent.len() >= MOST_REMEMBERED;
+        self.sent.pop_front_if(|_| is_full);
+        while self.sent.pop_front_if(|oldest| now - oldest.at > REST).is_some() {}
+        self.learned.iter_mut().for_each(|it| it.count(tokens, self.accepted.unwrap_or(0), now));
+        (self.numbered, self.unanswered) = (self.numbered + 1, self.unanswered + 1);
+        self.sent.push_back(Sent { number: self.numbered, at: now, tokens, answered: None });
+        self.numbered
+    }
+
+    fn index_of(&self, number: u64) -> Option<usize> {
+        self.sent.binary_search_by_key(&number, |sent| sent.number).ok()
     }
 
     /// A request has had its response, or will have none.
-    pub fn answered(&mut self, tokens: u64, response: &Response, now: Instant) {
-        self.unanswered.add(-1.0, tokens);
+    pub fn answered(&mut self, number: u64, response: &Response, now: Instant) {
+        self.unanswered -= 1;
         if (200..300).contains(&response.status) {
             self.accepted = self.accepted.map(|accepted| accepted.saturating_add(1));
         }
-        for (unit, bucket) in UNITS.iter().zip(&mut self.stated) {
-            let Some(stated) = response.stated_limit(*unit) else { continue };
-            // A minute is the usual period, for a limit of which nothing is used.
-            let per_second = (stated.limit - stated.remaining) / stated.reset.as_secs_f64();
-            let per_second = if per_second.is_normal() { per_second.abs() } else { stated.limit / 60.0 };
-            let level = stated.remaining - self.unanswered.of(*unit);
-            *bucket = Some(Bucket { limit: stated.limit, level, at: now, per_second });
+        if let Some(index) = self.index_of(number) {
+            self.sent[index].answered = Some((now, UNITS.map(|unit| response.stated_limit(unit))));
         }
     }
 
@@ -178,21 +136,32 @@ impl Pace {
         self.refusing = None;
     }
 
-    /// Pauses all requests, for `wait` if the provider has named one. Says whether waiting is still worth it.
-    pub fn refused(&mut self, tokens: u64, pushback: Pushback, wait: Option<Duration>, now: Instant) -> bool {
-        self.since_pause.iter_mut().for_each(|(_, sent)| sent.add(-1.0, tokens));
+    /// Pauses all requests, for as long as the provider asks. Says whether waiting is still worth it.
+    pub fn refused(
+        &mut self,
+        number: u64,
+        cause: Pushback,
+        response: &Response,
+        error: &str,
+        now: Instant,
+    ) -> bool {
+        let tokens =
+            self.index_of(number).and_then(|index| self.sent.remove(index)).map_or(0, |sent| sent.tokens);
+        let is_used_up =
+            |unit| response.stated_limit(unit).is_some_and(|it| it.remaining < weight(unit, tokens));
         let (since, pauses) = self.refusing.unwrap_or((now, 0));
-        let backoff = (BACKOFF[0] * (1 << pauses.min(16))).min(BACKOFF[1]);
-        let until = match (wait.filter(|wait| !wait.is_zero()), self.pause) {
-            (Some(wait), pause) => pause.map_or(now, |(until, _)| until).max(now + wait),
-            (None, Some((until, _))) => until,
+        let wait = response.wait(error).filter(|wait| !wait.is_zero());
+        let until = match (wait, self.pause) {
+            (Some(wait), pause) => pause.map_or(now, |pause| pause.until).max(now + wait),
+            (None, Some(pause)) => pause.until,
             (None, None) => {
                 self.refusing = Some((since, pauses + 1));
-                now + backoff
+                now + (BACKOFF[0] * (1 << pauses.min(16))).min(BACKOFF[1])
             }
         };
-        self.pause = Some((until, pushback));
-        wait.is_some_and(|wait| !wait.is_zero()) || now - since < LONGEST_OUTAGE
+        let began = self.pause.map_or(now, |pause| pause.began);
+        self.pause = Some(Pause { began, until, cause, is_explained: UNITS.into_iter().any(is_used_up) });
+        wait.is_some() || now - since < LONGEST_OUTAGE
     }
 }
 

@@ -53,7 +53,8 @@ pub struct RequestSlot {
     queue: Arc<Queue>,
     round: u64,
     is_counted: bool,
-    tokens: u64,
+    /// What the [`Pace`] knows it by.
+    number: u64,
     response: Option<Response>,
 }
 
@@ -86,7 +87,7 @@ impl Queue {
                 let has_slot = is_next && (!is_counted || state.in_flight < state.allowed as usize);
                 let earliest = state.pace.earliest(tokens, now).filter(|_| has_slot);
                 if earliest == Some(now) {
-                    state.pace.send(tokens, now);
+                    let number = state.pace.send(tokens, now);
                     if is_counted {
                         (state.in_flight, state.last_counted) = (state.in_flight + 1, Some(now));
                     }
@@ -94,7 +95,7 @@ impl Queue {
                         queue: self.clone(),
                         round: state.round,
                         is_counted,
-                        tokens,
+                        number,
                         response: None,
                     };
                 }
@@ -109,8 +110,8 @@ impl Queue {
 
     /// Lets a request of the user's conversation leave at once, even during a pause.
     pub fn pass(self: Arc<Self>, tokens: u64) -> RequestSlot {
-        self.0.lock().pace.count(tokens, Instant::now());
-        RequestSlot { queue: self, round: u64::MAX, is_counted: false, tokens, response: None }
+        let number = self.0.lock().pace.count(tokens, Instant::now());
+        RequestSlot { queue: self, round: u64::MAX, is_counted: false, number, response: None }
     }
 
     /// Why the provider would keep a request of about `tokens` waiting now, if it would.
@@ -139,7 +140,7 @@ impl RequestSlot {
     /// Notes a response that accepts the request. One that refuses it counts when the slot is dropped.
     pub fn responded(&mut self, response: Response) {
         if response.status < 300 && !self.is_accepted() {
-            self.queue.change(|state| state.pace.answered(self.tokens, &response, Instant::now()));
+            self.queue.change(|state| state.pace.answered(self.number, &response, Instant::now()));
             self.response = Some(response);
         } else if self.response.is_none() {
             self.response = Some(response);
@@ -183,8 +184,8 @@ impl RequestSlot {
 
     /// Pauses the queue. Says whether the request should wait and go again.
     pub fn refused(&self, pushback: Pushback, error: &str) -> bool {
-        let wait = self.response.clone().unwrap_or_default().wait(error);
-        self.queue.change(|state| state.pace.refused(self.tokens, pushback, wait, Instant::now()))
+        let response = self.response.clone().unwrap_or_default();
+        self.queue.change(|state| state.pace.refused(self.number, pushback, &response, error, Instant::now()))
     }
 }
 
@@ -192,7 +193,7 @@ impl Drop for RequestSlot {
     fn drop(&mut self) {
         let unaccepted = (!self.is_accepted()).then(|| self.response.take().unwrap_or_default());
         self.queue.change(|state| {
-            unaccepted.inspect(|response| state.pace.answered(self.tokens, response, Instant::now()));
+            unaccepted.inspect(|response| state.pace.answered(self.number, response, Instant::now()));
             state.in_flight -= usize::from(self.is_counted);
         });
     }

@@ -119,6 +119,13 @@ impl Request {
         }
     }
 
+    /// The most that a token which is read from the cache can cost.
+    pub fn cache_read_price(&self) -> Usd {
+        per_token(
+            self.model.rates.iter().map(|rates| rates.cache_read).fold(0.0, f64::max) * self.surcharge(),
+        )
+    }
+
     /// About how many input tokens the provider will count.
     pub fn likely_tokens(&self) -> u64 {
         self.counted_tokens + self.bytes / 4

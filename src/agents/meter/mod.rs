@@ -22,7 +22,7 @@ use super::{Config, Node, Recorder, Scope};
 use crate::base::fault::Fault;
 use crate::base::launch::PI_PACKAGE;
 use crate::base::money::Usd;
-use crate::base::record::{Event, Totals};
+use crate::base::record::{Access, Event, Totals};
 use crate::budget::{
     Account, Ledger, Limit, OutputCaps, PerLimit, Prefixes, Priority, Pushback, Queue, Refusal, Request,
     RequestSlot, Response, Saved, Usage, chosen_caps,
@@ -206,7 +206,7 @@ impl Meter {
     /// Whether a child should use its next request to sum up, because few more would fit.
     pub(super) fn is_short_of_budget(&self, node: &Node) -> bool {
         let (Usd(bound), Usd(cost)) = *node.last_request.lock();
-        let for_all = (4 * cost).saturating_mul(self.ledger.expected());
+        let for_all = (2 * cost).saturating_mul(self.ledger.expected());
         let left = self.account_of(node).left(Limit::Budget, node.model.billing());
         left.is_some_and(|(left, cap)| left < for_all.min(cap / 4).max(bound + bound / 8 + cost))
     }
@@ -304,15 +304,17 @@ impl Meter {
             // The user watches the top agent write, so it is not cut off for the sake of others.
             _ if node.is_top() => wanted,
             0 => FIRST_OUTPUT,
+            // An agent's last answer is often much longer than its tool calls were.
+            longest if node.tool_set.access != Access::None => (longest * 2).max(FIRST_OUTPUT / 2),
             longest => longest * 2,
         };
         OutputCaps { wanted, enough: enough.max(needed), least: outgrown.map_or(LEAST_OUTPUT, |cap| cap * 2) }
     }
 
     /// The model has begun to write. Some providers have counted the input by then.
-    pub fn began(&self, id: u32, input_tokens: u64) {
+    pub fn began(&self, id: u32, input_tokens: u64, cached: u64) {
         if let Some(open) = self.state.open.lock().get_mut(&id) {
-            open.begin(input_tokens);
+            open.begin(input_tokens, cached);
         }
     }
 

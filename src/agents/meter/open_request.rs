@@ -77,10 +77,14 @@ impl OpenRequest {
         input_tokens > self.request.likely_tokens() / 2
     }
 
-    pub fn begin(&mut self, input_tokens: u64) {
+    /// `cached` is the part of the input that was read from the cache.
+    pub fn begin(&mut self, input_tokens: u64, cached: u64) {
         self.began = Some(Instant::now());
         if self.is_plausible(input_tokens) {
-            self.reservation.count_input(input_tokens);
+            let cached = cached.min(input_tokens);
+            let cost = self.reservation.quote.input_price.times(input_tokens - cached)
+                + self.request.cache_read_price().times(cached);
+            self.reservation.count_input(input_tokens, cost);
             self.node.prefixes.lock().iter().for_each(|prefix| prefix.note_count(input_tokens));
         }
         self.cache_write.take().into_iter().for_each(CacheWrite::answer_began);

@@ -229,8 +229,8 @@ impl Core {
 
     /// Tells the meter that the model has begun to write, and what the provider has counted so far.
     #[napi(catch_unwind)]
-    pub fn began(&self, id: u32, input_tokens: u32) {
-        self.supervisor.meter.began(id, input_tokens.into());
+    pub fn began(&self, id: u32, input_tokens: u32, cached: u32) {
+        self.supervisor.meter.began(id, input_tokens.into(), cached.into());
     }
 
     /// Whether the user's own requests to a provider have to share its limits with children.
