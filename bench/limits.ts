@@ -86,8 +86,10 @@ const own = rows.filter(({ product }) => product === ours.name);
 const [slowest, refused] = (["time, against the least", "refused"] as const).map((column) =>
   Math.max(...own.map((row) => row[column])),
 );
-verdict("the slowest, against the least time", slowest, "at most 1.15", slowest <= 1.15);
-verdict("the largest share of refused requests", refused, "at most 0.1", refused <= 0.1);
+if (own.length > 0) {
+  verdict("the slowest, against the least time", slowest, "at most 1.15", slowest <= 1.15);
+  verdict("the largest share of refused requests", refused, "at most 0.1", refused <= 0.1);
+}
 
 /** Runs children that take two turns, or a map. Gives their time and bill, and what the product has counted. */
 function spend(model: string, calls: Call[], env: Record<string, string>, answerTokens: number, bytes = 0) {

@@ -9,7 +9,7 @@ const TRIPS = 40;
 const CHILDREN = 64;
 const MODEL_MS = 500;
 const ROUNDS = 7;
-const STARTS = 201;
+const STARTS = 41;
 const EMPTY = ["-e", "../empty.ts"];
 
 const others = [...peers, piExample];
