@@ -14,6 +14,8 @@ use super::{Pause, REST, Sent, Unit, weight};
 const LONGEST_WINDOW: Duration = Duration::from_secs(61);
 /// After this many accepted requests the guess has doubled. It grows with their square.
 const DOUBLED_AFTER: f64 = 100.0;
+/// An even pace starts this much slower than was measured, or the least delay would get a request refused.
+const SLACK: f64 = 1.06;
 /// An even pace makes up for a delay of at most this long.
 const CATCHING_UP: Duration = Duration::from_secs(1);
 
@@ -87,7 +89,7 @@ impl Learned {
     }
 
     pub fn count(&mut self, tokens: u64, accepted: u32, now: Instant) {
-        let share = weight(self.unit, tokens) / (self.most * growth(accepted)).max(f64::MIN_POSITIVE);
+        let share = SLACK * weight(self.unit, tokens) / (self.most * growth(accepted)).max(f64::MIN_POSITIVE);
         let gap =
             Duration::from_secs_f64((self.period.as_secs_f64() * share).min(LONGEST_WINDOW.as_secs_f64()));
         self.next = self.next.map(|due| due + (now - due).saturating_sub(CATCHING_UP) + gap);
