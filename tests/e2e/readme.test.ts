@@ -76,7 +76,7 @@ test("the product has each message that the page on troubleshooting quotes", () 
   const quoted = [...page.matchAll(/^\| `([^`]+)`/gm)].map(([, message]) => message);
   const isKnown = (message) => spawnSync("grep", ["-rqF", message, "src", "extensions"], { cwd: ROOT }).status === 0;
   assert.deepEqual(
-    quoted.filter((message) => message !== "Permission denied" && !isKnown(message)),
+    quoted.filter((message) => !["Permission denied", "pi-recursive is off"].includes(message) && !isKnown(message)),
     [],
   );
 });

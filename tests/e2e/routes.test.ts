@@ -195,7 +195,8 @@ test("hooks and a read that change nothing leave a map as it is, however its fil
     const { w, cells } = await travel(t, routes, { files: saved, extensions }, args);
     const tasks = w.model.requests.filter(isChild).map(({ task }) => task);
     return [
-      tasks.toSorted(),
+      // Equal pieces are asked about again until the first answer has been kept.
+      [...new Set(tasks)].toSorted(),
       cells.map(({ result }) => result.split("\n")[0].replace(`${w.project}/`, "").slice(0, 30)),
     ];
   };

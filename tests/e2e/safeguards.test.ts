@@ -141,7 +141,7 @@ test("a virtual model is metered at the price of the model that it routes to", a
   const router = `pi.registerVirtualModel({ provider: "scripted", id: "auto", name: "Auto", route: (_, ctx) => ({ model: ctx.modelRegistry.find("scripted", "other"), thinkingLevel: "off" }) });`;
   const calls = [
     ["rlm_query", { prompt: "Child" }],
-    ["rlm_map", { prompt: "Child", items: ["a"] }],
+    ["rlm_map", { prompt: "Child", items: ["a"], fresh: true }],
   ];
   const w = await world(t, story({ Start: { calls }, Child: "routed" }), {
     extensions: [router],

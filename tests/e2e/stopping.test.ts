@@ -23,6 +23,7 @@ async function growingTree(t, env = {}) {
     story({
       Result: "stopped",
       Start: [{ calls: children.map((args) => ["rlm_query", args]) }, call("rlm_jobs", { action: "wait" }), "stopped"],
+      "Wrap up": () => ({ ...ask({ prompt: "Grow" }), delay: 40 }),
       Hang: { text: "so far", fault: "hang" },
       Sleep: call("bash", { command: "echo $$ > sleeper; exec sleep 999" }),
       Gated: call("read", { path: "gated" }),

@@ -147,7 +147,7 @@ for (const [budget, flags, output] of [
 test("an answer that the budget cuts off, and a bad setting, fail no task", async (t) => {
   const w = await world(t, () => ({ text: "Long", tokens: { output: 9000 } }), { repo: "git" });
   await plan(w, [{ body: "Write", check: "true" }]);
-  assert.match((await task(w, "run", "--budget", "0.05")).stdout, /Budget exceeded/);
+  assert.match((await task(w, "run", "--budget", "0.08")).stdout, /Budget exceeded/);
   assert.match((await w.run(YPI, ["task", "run"], { RLM_BUDGET: "lots" })).stdout, /Bad setting RLM_BUDGET/);
   assert.deepEqual([await statuses(w), w.model.count], [["todo"], 1]);
 });

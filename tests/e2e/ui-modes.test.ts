@@ -83,7 +83,7 @@ const DEMO = join(ROOT, "scripts", "demo.ts");
 test("the demo shows a map, a tree and a change as text, and says that its model is scripted", async (t) => {
   const { stdout, stderr, code } = await (await world(t, () => "")).run(process.execPath, [DEMO]);
   assert.deepEqual([stderr, code], ["", 0]);
-  for (const part of [/model is scripted/, /█{20} 120\/120/, /└ ✓ c\d/, /^\+.*sum \+ price, 0/m, /^325 orders/m]) {
+  for (const part of [/model is scripted/, /█{20} 12000\/12000/, /└ ✓ c\d/, /^\+.*sum \+ price, 0/m, /^325 orders/m]) {
     assert.match(stdout, part);
   }
 });

@@ -89,7 +89,7 @@ test("500 children with wide characters stay readable", options, async (t) => {
   await pi.press("NPage", "End");
   await pi.shows("501/501", /› └ . c501/);
   await pi.press("Tab", "Tab");
-  await pi.shows("[failed 1]", "No such part");
+  await pi.shows("[failed 1]", "The model request failed: 400");
   await pi.press("Tab", "Tab", "Home", "Left");
   await pi.shows("› ● c1 [+500] Fan out");
   pi.tmux("resize-window", "-x", "24", "-y", "12");

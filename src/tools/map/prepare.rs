@@ -158,7 +158,7 @@ pub(super) async fn prepare(call: &Arc<Call>, map: &Map, scope: &Scope) -> Resul
     };
     // All that this session has been answered so far can be reused.
     call.supervisor.recorder.flush().await;
-    let (store, kept_since) = (config.store_path(), if map.fresh { now_ms() } else { 0 });
+    let (store, kept_since) = (config.store_path(), if map.fresh { now_ms() + 1 } else { 0 });
     let plan = Plan {
         task: task.into(),
         options: options.clone(),
