@@ -29,12 +29,12 @@ const GUIDES = {
   "delegate.md": {
     files: { "cart.mjs": cart("sum + price") },
     script: {
+      "Review this": [bash("grep -q ', 0)' cart.mjs"), "The fix is right, and the tests pass."],
+      "Resolve the": [write("cart.mjs", cart("sum + price.amount, 0")), "I kept both edits."],
       "An empty cart": [
         write("cart.mjs", cart("sum + price, 0")),
         "The sum had no starting value. It now starts at 0.",
       ],
-      "Review this": [bash("grep -q ', 0)' cart.mjs"), "The fix is right, and the tests pass."],
-      "Resolve the": [write("cart.mjs", cart("sum + price.amount, 0")), "I kept both edits."],
     },
   },
   "large-log.md": {

@@ -218,6 +218,14 @@ export class ScriptedModel {
       return void response.destroy();
     }
     cached?.write();
+    if (format === "chat" && !body.stream) {
+      await sleep(speed ? (tokens.output * 1000) / speed : 0);
+      charge(tokens.output);
+      request.ended = performance.now();
+      const choices = [{ index: 0, finish_reason: "stop", message: { role: "assistant", content: shown } }];
+      const usage = { prompt_tokens: tokens.input + tokens.cacheRead, completion_tokens: tokens.output };
+      return void response.setHeader("content-type", "application/json").end(JSON.stringify({ model, choices, usage }));
+    }
     let [pending, sent] = [eventLines(stream.head), 0];
     for (const part of stream.parts) {
       pending += eventLines([part]);
