@@ -7,7 +7,7 @@ import { PI, ROOT, type World, world } from "../tests/kit/index.ts";
 
 const TASKS = 10_000;
 /** A start of Pi varies by more than `ypi run` adds to it. */
-const STARTS = 201;
+const STARTS = 41;
 const ypi: string = join(ROOT, "target/release/ypi");
 const closers: (() => Promise<void>)[] = [];
 const make = (): Promise<World> => world({ after: (close) => closers.push(close) }, () => "ok", { repo: "git" });

@@ -19,7 +19,12 @@ import { freePort } from "../tests/kit/registry.ts";
 import { provide } from "./programs.ts";
 import { root, run } from "./shell.ts";
 
-const REPOSITORIES = { smollm: "HuggingFaceTB/SmolLM2-135M-Instruct", larger: "HuggingFaceTB/SmolLM2-1.7B-Instruct" };
+/** The larger model labels the queries only with `--larger`, since on a small machine that takes hours. */
+const IS_LARGER = process.argv.includes("--larger");
+const REPOSITORIES = {
+  smollm: "HuggingFaceTB/SmolLM2-135M-Instruct",
+  ...(IS_LARGER && { larger: "HuggingFaceTB/SmolLM2-1.7B-Instruct" }),
+};
 const SLOTS = 2;
 /** Pi keeps 4,096 tokens of a window free, so one much smaller than this leaves no room for an answer. */
 const WINDOW = 8192;
@@ -105,7 +110,7 @@ async function delegate(t: test.TestContext, tool: string, args: object, files: 
   const script = story({ Go: [call(tool, args), call("rlm_jobs", { action: "cost" }), "Done."] });
   const w = await world(t, script, {
     files,
-    env: { LLAMA_BASE_URL: seen.url, RLM_CHILD_MODEL: "llama.cpp/smollm", RLM_TIMEOUT: "20m", RLM_MAX_OUTPUT: "512" },
+    env: { LLAMA_BASE_URL: seen.url, RLM_CHILD_MODEL: "llama.cpp/smollm", RLM_TIMEOUT: "3h", RLM_MAX_OUTPUT: "512" },
     // What /llama does for a user.
     extensions: [
       `pi.on("session_start", (_, ctx) => ctx.modelRegistry.refresh({ providers: ["llama.cpp"], allowNetwork: true }));`,
@@ -166,7 +171,8 @@ for (const lines of [1, 5, 25]) {
       .sort((a, b) => a.place - b.place)
       .map(({ query }) => query);
     const schema = { enum: [...new Set(chosen.map(({ intent }) => intent))] };
-    const args = { prompt: "Which intent does the bank customer's query have?", model: "llama.cpp/larger", schema };
+    const model = IS_LARGER ? "llama.cpp/larger" : "llama.cpp/smollm";
+    const args = { prompt: "Which intent does the bank customer's query have?", model, schema };
     const each = { ...args, file: "queries.csv", each: true, columns: ["text"], lines };
     const { rows, requests } = await delegate(t, "rlm_map", each, { "queries.csv": asCsv(asked) });
     const [right, failed] = [
