@@ -44,8 +44,8 @@ struct Pause {
     began: Instant,
     until: Instant,
     cause: Pushback,
-    /// Whether the headers of the refusal showed a limit that was used up.
-    is_explained: bool,
+    /// Whether it shows a limit that no header states. A lone refusal that names no time may be chance.
+    shows_limit: bool,
 }
 
 struct Sent {
@@ -95,7 +95,7 @@ impl Pace {
         let is_rested = self.sent.back().is_none_or(|last| now - last.at > REST);
         match self.pause.take() {
             Some(pause) => {
-                if let (Pushback::RateLimit(unit), false) = (pause.cause, pause.is_explained) {
+                if let (Pushback::RateLimit(unit), true) = (pause.cause, pause.shows_limit) {
                     self.learned = Learned::after(self.learned.take(), unit, pause, &self.sent);
                 }
                 self.accepted = Some(0);
@@ -160,7 +160,9 @@ impl Pace {
             }
         };
         let began = self.pause.map_or(now, |pause| pause.began);
-        self.pause = Some(Pause { began, until, cause, is_explained: UNITS.into_iter().any(is_used_up) });
+        let is_repeated = self.pause.map_or(pauses > 0, |pause| pause.shows_limit);
+        let shows_limit = (wait.is_some() || is_repeated) && !UNITS.into_iter().any(is_used_up);
+        self.pause = Some(Pause { began, until, cause, shows_limit });
         wait.is_some() || now - since < LONGEST_OUTAGE
     }
 }

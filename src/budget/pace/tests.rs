@@ -119,3 +119,19 @@ fn an_outage_is_tried_with_one_request_at_a_time_and_given_up_in_the_end() {
     }
     assert!((LONGEST_OUTAGE..LONGEST_OUTAGE + BACKOFF[1]).contains(&(now - start)) && tries < 30);
 }
+
+#[test]
+fn a_lone_refusal_that_names_no_time_slows_nothing_afterwards() {
+    let (start, mut pace) = (Instant::now(), Pace::default());
+    let respond = |pace: &mut Pace, status, now| {
+        let (number, response) = (pace.send(1, now), Response { status, ..Response::default() });
+        pace.answered(number, &response, now);
+        response.pushback("").map(|cause| pace.refused(number, cause, &response, "", now));
+    };
+    [200, 429].into_iter().for_each(|status| respond(&mut pace, status, start));
+    let resumed = pace.earliest(1, start).unwrap();
+    for _ in 0..20 {
+        respond(&mut pace, 200, resumed);
+        assert_eq!(pace.earliest(1, resumed), Some(resumed));
+    }
+}
