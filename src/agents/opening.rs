@@ -9,14 +9,9 @@ use crate::base::record::Access;
 use crate::base::threads::blocking;
 use crate::budget::Prefix;
 use crate::text::kind::NotText;
+use crate::text::listed;
 
 const NAMED_FILES: usize = 30;
-
-fn listed(files: &[String]) -> String {
-    let more =
-        files.len().checked_sub(NAMED_FILES).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    files[..files.len().min(NAMED_FILES)].join(", ") + &more.unwrap_or_default()
-}
 
 impl Child {
     /// Creates the session and sends the first message.
@@ -107,7 +102,7 @@ impl Child {
             format!(
                 "Your files already hold another child's change {}, which touched {}.{task}{patch}",
                 change.id,
-                listed(&change.files)
+                listed(&change.files, NAMED_FILES)
             )
         });
         let conflicts = (!conflicts.is_empty()).then(|| {
@@ -115,7 +110,7 @@ impl Child {
                 "Your files are your parent's current ones, with the change merged in. It conflicts in {}. After `<<<<<<<` \
                  stands your parent's side, and after `=======` the change's. A change that keeps such markers is not applied. \
  A file that is binary, or that one side deleted, has none.",
-                listed(&conflicts)
+                listed(&conflicts, NAMED_FILES)
             )
         });
         let check = spec

@@ -32,6 +32,12 @@ impl Fault {
         Self { cause: cause.into(), fix: None }
     }
 
+    /// Fails with the cause and the fix of the first of `faults` that holds.
+    pub fn first_of<const N: usize>(faults: [(bool, &str, &str); N]) -> Result<(), Self> {
+        let fault = faults.into_iter().find(|(holds, ..)| *holds);
+        fault.map_or(Ok(()), |(_, cause, fix)| Err(Self::new(cause).with_fix(fix)))
+    }
+
     pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
         self

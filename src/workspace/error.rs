@@ -122,7 +122,5 @@ pub(super) fn shown<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Vec<S
 /// The first few paths, for a sentence.
 pub(super) fn listed<P: AsRef<Path>>(paths: &[P]) -> String {
     const SHOWN: usize = 10;
-    let more =
-        paths.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    shown(paths.iter().take(SHOWN)).join(", ") + &more.unwrap_or_default()
+    crate::text::listed(&shown(paths), SHOWN)
 }

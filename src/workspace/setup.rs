@@ -90,8 +90,7 @@ impl Workspace {
         };
         if !status.success() {
             let said = crate::text::read(&log).at(&log)?;
-            let lines = said.lines().collect::<Vec<_>>();
-            let output = format!("{status}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            let output = format!("{status}\n{}", crate::text::last_lines(&said, 20));
             return Err(Error::Setup { command: command.clone(), output });
         }
         // Copies of Python environments are made anew for each child, so what it installed there would be gone.

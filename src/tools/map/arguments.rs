@@ -81,8 +81,7 @@ impl Map {
             (self.first == Some(0), "`first` must be at least 1", "Leave it out to map everything."),
             (self.sample == Some(0), "`sample` must be at least 1", "Use `dry_run` to spend nothing."),
         ];
-        let fault = faults.into_iter().find(|(holds, ..)| *holds);
-        fault.map_or(Ok(()), |(_, cause, fix)| Err(Fault::new(cause).with_fix(fix)))
+        Fault::first_of(faults)
     }
 
     pub fn patterns(&self) -> &[String] {

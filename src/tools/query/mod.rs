@@ -71,10 +71,7 @@ impl Query {
             ),
             (self.check.as_ref().is_some_and(|it| it.trim().is_empty()), "check is blank", "Give a command."),
         ];
-        faults
-            .into_iter()
-            .find(|(holds, ..)| *holds)
-            .map_or(Ok(()), |(_, cause, fix)| Err(Fault::new(cause).with_fix(fix)))
+        Fault::first_of(faults)
     }
 }
 
@@ -123,11 +120,10 @@ pub async fn run(call: &Arc<Call>, query: Query) -> Result<ToolOutput, Fault> {
     }
     let from = OptionFuture::from(query.from.as_deref().map(|id| one_change(call, id))).await.transpose()?;
     let edited = earlier.filter(|record| record.change.as_ref().is_some_and(|change| !change.applied));
-    let from = match earlier.and_then(|record| record.from.as_ref()).filter(|_| edited.is_none()) {
-        Some(id) if earlier.is_some_and(|record| record.change.is_none()) => {
-            one_change(call, id.as_str()).await.ok()
-        }
-        _ => from,
+    let from = match earlier.filter(|record| record.change.is_none()).and_then(|record| record.from.as_ref())
+    {
+        Some(id) => one_change(call, id.as_str()).await.ok(),
+        None => from,
     };
     if let Some(record) = edited.filter(|_| tool_set.access != Access::None && !tool_set.isolated) {
         return Err(Fault::new(format!("{} would not see its own change without a workspace", record.id))

@@ -6,7 +6,7 @@ use crate::base::ids::TaskId;
 use crate::entry::cli::run::one_line;
 use crate::headless::run::{Checked, Cost};
 use crate::headless::tasks::{AttemptEnd, Preflight, Receipt, Report, Status, Task};
-use crate::text::plural;
+use crate::text::{last_lines, plural};
 
 /// How many ids a cell lists.
 const SHOWN: usize = 4;
@@ -139,8 +139,7 @@ pub fn results(reports: &[Report], waiting: &[&Task], all: &[Task]) -> String {
         let kept = receipt.change.iter().map(|id| format!("Its work is kept: ypi jobs diff {id}"));
         let failed =
             receipt.checks.last().filter(|check| !check.passed() && receipt.outcome != AttemptEnd::Landed);
-        let output = failed.map(|check| check.output.trim_end().lines().collect::<Vec<_>>());
-        let ending = output.map(|lines| lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
+        let ending = failed.map(|check| last_lines(check.output.trim_end(), OUTPUT_LINES));
         line.extend(receipt.error.iter().cloned().chain(ending).chain(kept).map(|note| indented(&note)));
     }
     let count = |outcome| reports.iter().filter(|report| report.receipt.outcome == outcome).count();
